@@ -1,10 +1,16 @@
 /* A job's processes taking their lease out of escrow, and giving it back. */
 #include "internal.h"
 
-/* In a small lease, a few full margins would leave the next process no room for a context. */
-static int64_t margin_of(const struct ledger *ledger, const struct share *share)
+/*
+ * In a small lease, a few full margins would leave the next process no room for a context. A
+ * learned size does not count as small: the job must have the margins that its first run had.
+ */
+static int64_t margin_of(const struct ledger *ledger, const struct lease *lease, int slot)
 {
-    return least(ledger->settings.margin_bytes, share->bytes / 4);
+    int64_t bytes = lease->request.sizing == SIZING_GIVEN
+                        ? lease->shares[slot].bytes
+                        : lease_shown_card(ledger, lease, slot).ceiling_bytes;
+    return least(ledger->settings.margin_bytes, bytes / 4);
 }
 
 static int64_t needed_bytes(const struct draw *draw, const struct card *card)
@@ -30,7 +36,7 @@ void draw_settle(struct ledger *ledger, struct lease *lease, struct draw *draw, 
 {
     const struct share *share = &lease->shares[slot];
     int64_t needed = needed_bytes(draw, share->card);
-    int64_t wanted = needed ? needed + margin_of(ledger, share) : 0;
+    int64_t wanted = needed ? needed + margin_of(ledger, lease, slot) : 0;
     struct reason obstacle;
 
     /* What it was told that it may use stays its own until it calls again. */
@@ -66,10 +72,10 @@ static void refuse(const struct ledger *ledger, struct lease *lease, struct draw
     const struct share *share = &lease->shares[call->slot];
     struct reason *reason = &call->reason;
     int64_t job_bytes = share->taken_bytes - draw->drawn_bytes + needed_bytes(draw, share->card);
-    int64_t ceiling_bytes = lease_ceiling_bytes(ledger, lease, call->slot);
+    struct reason ceiling = ceiling_reason(ledger, lease, call->slot);
 
-    if (job_bytes > ceiling_bytes)
-        *reason = ceiling_reason(ledger, lease, call->slot);
+    if (job_bytes > ceiling.limit)
+        *reason = ceiling;
     else if (draw->deadlocked)
         reason->cause = CAUSE_DEADLOCK;
     else
@@ -77,7 +83,7 @@ static void refuse(const struct ledger *ledger, struct lease *lease, struct draw
     reason->card = share->card;
     reason->slot = call->slot;
     reason->requested = job_bytes;
-    reason->limit = ceiling_bytes;
+    reason->limit = ceiling.limit;
 
     draw->position.more_bytes = 0;
     draw->position.more_context = false;
@@ -109,19 +115,34 @@ static void judge(const struct ledger *ledger, struct lease *lease, struct holde
     draw->deadlocked &= call->granted && call->position.paused_bytes > position->more_bytes;
 }
 
+/* Margins stop at the end of the lease, so a learned size would show through them. */
+static int64_t others_at_ceiling(const struct ledger *ledger, const struct holder *holder,
+                                 const struct draw_call *call)
+{
+    const struct share *share = &holder->lease->shares[call->slot];
+    int64_t margin = margin_of(ledger, holder->lease, call->slot);
+    int64_t bytes = call->others_bytes;
+    const struct holder *other;
+    DL_FOREACH (holder->lease->holders, other) {
+        const struct draw *draw = &other->draws[call->slot];
+        int64_t needed = needed_bytes(draw, share->card);
+        if (other != holder && needed)
+            bytes += most(0, needed + margin - draw->drawn_bytes);
+    }
+    return bytes;
+}
+
 static void decide(struct ledger *ledger, struct lease *lease, struct holder *holder,
                    struct draw_call *call)
 {
     struct share *share = &lease->shares[call->slot];
     struct draw *draw = &holder->draws[call->slot];
     const struct position *position = &draw->position;
-    struct reason obstacle;
 
     judge(ledger, lease, holder, call);
-    int64_t reach = reach_bytes(ledger, lease, draw, call->slot, &obstacle);
     int64_t needed = needed_bytes(draw, share->card);
     int64_t expected_bytes = position->used_bytes + position->more_bytes;
-    int64_t margin = margin_of(ledger, share);
+    int64_t margin = margin_of(ledger, lease, call->slot);
 
     int64_t others_used = share->used_bytes - draw->in_use_bytes;
     share->peak_bytes =
@@ -132,10 +153,14 @@ static void decide(struct ledger *ledger, struct lease *lease, struct holder *ho
                               : 0;
     draw->high_bytes = 0;
     draw_settle(ledger, lease, draw, call->slot);
+    share->peak_demand_bytes =
+        most(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
 
-    /* Small allocations may eat a quarter of the margin, or at the end of the lease all of it. */
+    /* Small allocations may eat a quarter of the margin, or at the ceiling all of it. */
+    call->shown = lease_shown_card(ledger, lease, call->slot);
     int64_t slack = draw->drawn_bytes - needed;
-    draw->high_bytes = expected_bytes + (draw->drawn_bytes < reach ? slack / 4 : slack);
+    bool at_ceiling = share->taken_bytes >= call->shown.ceiling_bytes;
+    draw->high_bytes = expected_bytes + (at_ceiling ? slack : least(slack, margin / 4));
     draw->low_bytes = most(0, expected_bytes - margin / 2);
 
     call->low_bytes = draw->low_bytes;
@@ -144,6 +169,7 @@ static void decide(struct ledger *ledger, struct lease *lease, struct holder *ho
     call->others_bytes = share->taken_bytes - draw->drawn_bytes;
     call->unseen_bytes = draw->unseen_bytes;
     call->context_bytes = share->card->traits.context_bytes;
+    call->others_at_ceiling_bytes = others_at_ceiling(ledger, holder, call);
 }
 
 bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,

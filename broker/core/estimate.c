@@ -1,5 +1,4 @@
 /* What a job's run teaches about the size of the next. */
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,7 +66,7 @@ void estimates_free_unused(struct ledger *ledger)
     ledger->unused_estimates = NULL;
 }
 
-/* The recent run that speaks for the largest size, or NULL if there is none. */
+/* The recent run that suggests the largest size, or NULL if there is none. */
 const struct past_run *estimate_best_run(const struct estimate *estimate)
 {
     const struct past_run *best = NULL;
@@ -77,38 +76,23 @@ const struct past_run *estimate_best_run(const struct estimate *estimate)
     return best;
 }
 
+/* The peak of its latest run that succeeded, or 0. */
+int64_t estimate_proven_bytes(const struct estimate *estimate)
+{
+    for (int i = 0; estimate && i < estimate->run_count; i++)
+        if (!estimate->runs[i].needed_bytes)
+            return estimate->runs[i].peak_bytes;
+    return 0;
+}
+
+#define SPARE_BYTES (256 * MIB)
+
 static int64_t with_room(int64_t bytes)
 {
-    return round_up(bytes + bytes * 15 / 100 + 256 * MIB, CHUNK_BYTES);
+    return round_up(bytes + bytes * 15 / 100 + SPARE_BYTES, CHUNK_BYTES);
 }
 
-static double fullness(const struct past_run *run)
-{
-    return (double)run->peak_bytes / (double)run->lease_bytes;
-}
-
-/*
- * Some programs take a fixed part of whatever they see: vLLM 90%, and JAX 75%. Sized by their peaks
- * they would shrink with every run. They show by filling leases of different sizes alike.
- */
-static bool follows_its_lease(const struct estimate *estimate, const struct past_run *run)
-{
-    const struct past_run *last = &estimate->runs[0];
-    if (!estimate->run_count || fabs(fullness(run) - fullness(last)) > 0.02 || fullness(run) < 0.5)
-        return false;
-    return llabs(run->lease_bytes - last->lease_bytes) > last->lease_bytes / 20 ||
-           last->next_bytes == last->lease_bytes;
-}
-
-static int64_t size_for_peak(const struct estimate *estimate, const struct past_run *run)
-{
-    bool fitted = run->peak_bytes <= run->lease_bytes;
-    if (fitted && (fullness(run) >= 0.85 || follows_its_lease(estimate, run)))
-        return run->lease_bytes;
-    return with_room(run->peak_bytes);
-}
-
-/* False if the run taught nothing. */
+/* False if the run taught nothing. `run` comes with the size that its use suggests. */
 static bool learn(struct estimate *estimate, const struct lease *lease, struct past_run run)
 {
     const struct past_run *best = estimate_best_run(estimate);
@@ -120,14 +104,11 @@ static bool learn(struct estimate *estimate, const struct lease *lease, struct p
         run.next_bytes = most(run.next_bytes, best ? best->next_bytes : 0);
     } else if (!run.peak_bytes) {
         return false; /* `train.py --help` says nothing about training. */
-    } else {
-        run.next_bytes = size_for_peak(estimate, &run);
-    }
-    if (!lease->succeeded && !starved) {
+    } else if (!lease->succeeded) {
         /* It was cut short, so the real peak may be any higher. */
         if (!best || run.peak_bytes <= best->peak_bytes || run.next_bytes <= best->next_bytes)
             return false;
-        run.needed_bytes = estimate->runs[0].needed_bytes;
+        run.needed_bytes = run.peak_bytes;
     }
 
     memmove(estimate->runs + 1, estimate->runs, sizeof(estimate->runs) - sizeof(run));
@@ -140,8 +121,13 @@ void estimates_learn(struct ledger *ledger, struct lease *lease)
 {
     struct past_run run = {.ended_ms = ledger->now_ms};
     FOR_EACH_SLOT (slot, lease) {
-        run.lease_bytes = most(run.lease_bytes, lease->shares[slot].bytes);
-        run.peak_bytes = most(run.peak_bytes, lease->shares[slot].peak_bytes);
+        const struct share *share = &lease->shares[slot];
+        run.lease_bytes = most(run.lease_bytes, share->bytes);
+        run.peak_bytes = most(run.peak_bytes, share->peak_bytes);
+
+        /* On a busy card it cannot grow, so the size must hold its processes' margins as well. */
+        int64_t demand_bytes = round_up(share->peak_demand_bytes + SPARE_BYTES, CHUNK_BYTES);
+        run.next_bytes = most(run.next_bytes, most(with_room(share->peak_bytes), demand_bytes));
     }
     for (enum key_kind key = 0; key < KEY_COUNT; key++) {
         if (lease->estimates[key] && learn(lease->estimates[key], lease, run)) {

@@ -20,8 +20,8 @@ enum {
 /* For a job on several cards, the figures are those of the fullest. */
 struct past_run {
     int64_t lease_bytes, peak_bytes;
-    int64_t next_bytes;   /* the size that it speaks for */
-    int64_t needed_bytes; /* what it failed for want of, or 0 */
+    int64_t next_bytes;   /* the size that it suggests */
+    int64_t needed_bytes; /* 0 if it succeeded; else what it was refused, or its peak */
     int64_t ended_ms;
 };
 

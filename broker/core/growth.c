@@ -77,9 +77,23 @@ struct reason ceiling_reason(const struct ledger *ledger, const struct lease *le
     return tightest;
 }
 
-int64_t lease_ceiling_bytes(const struct ledger *ledger, const struct lease *lease, int slot)
+/*
+ * Programs size themselves by this, so it rests on nothing that differs between two runs of a
+ * command: not on a learned size, on growth, or on other leases. That is why the quota is split
+ * evenly, though one card may grow into what the others leave of it.
+ */
+struct shown_card lease_shown_card(const struct ledger *ledger, const struct lease *lease, int slot)
 {
-    return ceiling_reason(ledger, lease, slot).limit;
+    const struct share *share = &lease->shares[slot];
+    int64_t ceiling_bytes = ceiling_reason(ledger, lease, slot).limit;
+    int64_t attainable_bytes = ceiling_bytes;
+    if (!lease->parent) {
+        ceiling_bytes = least(ceiling_bytes, quota_per_card(ledger, lease, VIEW_EMPTY));
+        attainable_bytes = least(leasable_bytes(share->card) - share->card->outside_bytes,
+                                 quota_per_card(ledger, lease, VIEW_NO_LEASES));
+    }
+    ceiling_bytes = most(ceiling_bytes, share->bytes);
+    return (struct shown_card){ceiling_bytes, clamp(attainable_bytes, share->bytes, ceiling_bytes)};
 }
 
 /* The most that the job may have on this card now. */

@@ -130,9 +130,7 @@ void estimates_detach(struct ledger *ledger, struct lease *lease);
 void estimates_free_unused(struct ledger *ledger);
 void estimates_learn(struct ledger *ledger, struct lease *lease);
 const struct past_run *estimate_best_run(const struct estimate *estimate);
-
-/* sizing.c */
-void size_automatically(struct ledger *ledger, struct lease *lease);
+int64_t estimate_proven_bytes(const struct estimate *estimate);
 
 /* growth.c */
 struct reason ceiling_reason(const struct ledger *ledger, const struct lease *lease, int slot);
@@ -192,6 +190,10 @@ card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
 void find_shortfall(const struct ledger *ledger, const struct lease *lease, enum view view,
                     card_set among, struct reason *reason);
 void admit(struct ledger *ledger, struct lease *lease, const struct plan *plan);
+
+/* sizing.c */
+int64_t quota_per_card(const struct ledger *ledger, const struct lease *lease, enum view view);
+void size_automatically(struct ledger *ledger, struct lease *lease);
 
 /* drain.c */
 card_set drain_for(struct ledger *ledger, const struct lease *lease, card_set among);

@@ -137,6 +137,15 @@ void ledger_end_the_abandoned(struct ledger *ledger);
 
 /* Draws */
 
+/* One of a granted job's cards, as its programs are shown it. */
+struct shown_card {
+    int64_t ceiling_bytes;    /* the total */
+    int64_t attainable_bytes; /* what outsiders leave of that */
+};
+
+struct shown_card lease_shown_card(const struct ledger *ledger, const struct lease *lease,
+                                   int slot);
+
 struct draw_call {
     /* The question. */
     int slot;
@@ -146,6 +155,8 @@ struct draw_call {
     /* The answer. */
     bool granted;
     int64_t low_bytes, high_bytes, lease_bytes, others_bytes, unseen_bytes, context_bytes;
+    struct shown_card shown;
+    int64_t others_at_ceiling_bytes;
     struct reason reason; /* if it is not granted */
     bool may_pause;
 
@@ -160,9 +171,6 @@ struct draw_call {
 /* True once the call is answered. Until then, call again after each of the card's reports. */
 bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,
                  struct draw_call *call);
-
-/* The most that a granted job could ever have on one of its cards. */
-int64_t lease_ceiling_bytes(const struct ledger *ledger, const struct lease *lease, int slot);
 
 /* Resizing and sharing. Like a draw, each is called until it returns true. */
 

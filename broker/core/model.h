@@ -262,6 +262,9 @@ struct share {
     int64_t allowed_bytes; /* more than `bytes` while it holds what it was let grow into */
     int64_t over_since_ms; /* or NEVER */
 
+    /* The most that one process has needed together with what the others had drawn, margins too. */
+    int64_t peak_demand_bytes;
+
     /* Kept by books.c. */
     int64_t taken_bytes, used_bytes, peak_bytes;
     int64_t children_wanted_bytes;
@@ -330,6 +333,7 @@ struct lease {
     uint64_t held_for, held_at; /* the overdue child that its room is kept for, and by which pass */
 
     struct estimate *estimates[KEY_COUNT]; /* NULL for an empty key */
+    card_set too_small; /* for an automatic size: its program would see less there than elsewhere */
     bool succeeded;
     bool paused;
     struct reason shortfall; /* the last refusal that `shortfall_pid` did not get past */

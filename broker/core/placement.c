@@ -78,7 +78,7 @@ static int64_t space(const struct lease *lease, const struct card *card, const s
 static bool fits(const struct ledger *ledger, const struct lease *lease, int slot,
                  const struct load *loads, int number)
 {
-    return lease->request.slots[slot].allowed & CARD_BIT(number) &&
+    return lease->request.slots[slot].allowed & ~lease->too_small & CARD_BIT(number) &&
            space(lease, &ledger->cards[number], &loads[number]) >=
                most(1, lease->request.slots[slot].bytes);
 }

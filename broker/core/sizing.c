@@ -1,62 +1,123 @@
-/* The size of a job that gives none. It is worked out afresh for as long as the job waits. */
+/*
+ * The size of a job that gives none, and the cards that it may have. Both are worked out afresh for
+ * as long as the job waits. What was learned only chooses among sizes that could be granted.
+ */
 #include <stdlib.h>
 
 #include "internal.h"
 
-/* The largest size that the request could have on each of its cards. */
-static int64_t largest_bytes(const struct ledger *ledger, const struct lease *lease, enum view view)
-{
-    struct load loads[MAX_GPUS];
-    view_loads(ledger, lease, view, loads);
+/* Cards of one model differ a little in what they can lease: by less than one part in this. */
+#define LIKE_CARD_PARTS 32
 
+int64_t quota_per_card(const struct ledger *ledger, const struct lease *lease, enum view view)
+{
+    if (lease->parent)
+        return MAX_BYTES;
+    struct reason tightest;
+    int64_t bytes = quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &tightest);
+    if (!(view & VIEW_NO_OUTSIDERS))
+        bytes -= lease->user->outside_bytes;
+    return bytes / lease->request.count;
+}
+
+/* What its quota and its own most allow it on each card. */
+static int64_t allowance_bytes(const struct ledger *ledger, const struct lease *lease,
+                               enum view view)
+{
+    return least(quota_per_card(ledger, lease, view),
+                 lease->request.max_bytes ? lease->request.max_bytes : MAX_BYTES);
+}
+
+/* The largest size that `among` could give the request on each of its cards. */
+static int64_t largest_bytes(const struct lease *lease, const struct load *loads, int card_count,
+                             card_set among)
+{
     int64_t bytes = INT64_MAX;
-    card_set left = ALL_CARDS;
     FOR_EACH_SLOT (slot, lease) {
         int best = -1;
-        for (int i = 0; i < ledger->card_count; i++)
-            if (left & lease->request.slots[slot].allowed & CARD_BIT(i) && !loads[i].closed &&
+        for (int i = 0; i < card_count; i++)
+            if (among & lease->request.slots[slot].allowed & CARD_BIT(i) && !loads[i].closed &&
                 (best < 0 || loads[i].capacity_bytes > loads[best].capacity_bytes))
                 best = i;
         if (best < 0)
             return 0;
         bytes = least(bytes, loads[best].capacity_bytes);
-        left &= ~CARD_BIT(best);
+        among &= ~CARD_BIT(best);
     }
-    if (lease->parent)
-        return bytes;
-
-    struct reason tightest;
-    int64_t quota_bytes = quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &tightest);
-    if (view != VIEW_EMPTY)
-        quota_bytes -= lease->user->outside_bytes;
-    return least(bytes, quota_bytes / lease->request.count);
+    return bytes;
 }
 
-static int64_t choose_bytes(const struct ledger *ledger, struct lease *lease)
+/* What a job is offered when nothing is known of it. */
+struct offer {
+    card_set cards;
+    int64_t bytes;      /* that every one of them could give */
+    int64_t most_bytes; /* that the largest could */
+};
+
+static struct offer make_offer(const struct ledger *ledger, const struct lease *lease,
+                               const struct load *empty, int64_t card_bytes)
+{
+    struct offer offer = {.most_bytes =
+                              least(card_bytes, allowance_bytes(ledger, lease, VIEW_EMPTY))};
+    int64_t floor_bytes = least(offer.most_bytes, card_bytes - card_bytes / LIKE_CARD_PARTS);
+    card_set allowed = 0;
+    FOR_EACH_SLOT (slot, lease)
+        allowed |= lease->request.slots[slot].allowed;
+
+    offer.bytes = offer.most_bytes;
+    for (int i = 0; i < ledger->card_count; i++) {
+        if (allowed & CARD_BIT(i) && !empty[i].absent && empty[i].capacity_bytes >= floor_bytes) {
+            offer.cards |= CARD_BIT(i);
+            offer.bytes = least(offer.bytes, empty[i].capacity_bytes);
+        }
+    }
+    return offer;
+}
+
+/* The run to size it by, or NULL. It notes in the request where that came from. */
+static const struct past_run *recall_run(struct lease *lease)
 {
     struct request *request = &lease->request;
-    const struct estimate *exact = lease->estimates[KEY_EXACT];
-    const struct past_run *run = estimate_best_run(exact);
+    const struct past_run *run = estimate_best_run(lease->estimates[KEY_EXACT]);
     request->sizing = SIZING_LEARNED;
     if (!run) {
         run = estimate_best_run(lease->estimates[KEY_SIMILAR]);
         request->sizing = run ? SIZING_SIMILAR : SIZING_FIRST_RUN;
     }
     request->learned_peak_bytes = run ? most(run->peak_bytes, run->needed_bytes) : 0;
+    return run;
+}
 
-    /* Asking for what it is known to need gets it the refusal, with the numbers. */
-    int64_t bytes = largest_bytes(ledger, lease, VIEW_EMPTY);
-    if (request->sizing == SIZING_LEARNED && exact->runs[0].needed_bytes > bytes)
-        return exact->runs[0].needed_bytes;
+static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *lease)
+{
+    struct load empty[MAX_GPUS], beside_outsiders[MAX_GPUS];
+    int count = ledger->card_count;
+    view_loads(ledger, lease, VIEW_EMPTY, empty);
+    view_loads(ledger, lease, VIEW_NO_LEASES, beside_outsiders);
+    struct offer offer =
+        make_offer(ledger, lease, empty, largest_bytes(lease, empty, count, ALL_CARDS));
+    lease->too_small = ~offer.cards;
 
-    bytes = least(bytes, run ? run->next_bytes : MAX_BYTES);
-    bytes = least(bytes, request->max_bytes ? request->max_bytes : MAX_BYTES);
+    const struct past_run *run = recall_run(lease);
+    int64_t bytes = run ? least(run->next_bytes, offer.bytes) : offer.bytes;
+    int64_t proven_bytes = estimate_proven_bytes(lease->estimates[KEY_EXACT]);
+    if (proven_bytes > offer.most_bytes)
+        proven_bytes = 0; /* It cannot have that again, so there is nothing to wait for. */
+    bytes = most(bytes, proven_bytes);
 
     /* An outsider may never leave, so the job makes do with the rest if that is most of it. */
-    int64_t left_bytes = largest_bytes(ledger, lease, VIEW_NO_LEASES);
-    if (left_bytes < bytes && left_bytes >= most(bytes / 2, request->learned_peak_bytes))
-        bytes = left_bytes;
-    return most(1, bytes);
+    int64_t allowed_bytes = allowance_bytes(ledger, lease, VIEW_NO_LEASES);
+    int64_t left_bytes =
+        least(allowed_bytes, largest_bytes(lease, beside_outsiders, count, offer.cards));
+    if (left_bytes >= most(bytes / 2, proven_bytes))
+        return least(bytes, left_bytes);
+
+    /* Failing that, it makes do with a smaller card, on the terms that a first run would. */
+    int64_t card_bytes = largest_bytes(lease, beside_outsiders, count, ALL_CARDS);
+    if (least(allowed_bytes, card_bytes) < most(offer.bytes / 2, proven_bytes))
+        return bytes;
+    lease->too_small = ~make_offer(ledger, lease, empty, card_bytes).cards;
+    return least(bytes, least(allowed_bytes, card_bytes));
 }
 
 void size_automatically(struct ledger *ledger, struct lease *lease)
@@ -65,7 +126,7 @@ void size_automatically(struct ledger *ledger, struct lease *lease)
         return;
     enum sizing old_sizing = lease->request.sizing;
     int64_t old_bytes = lease->shares[0].bytes;
-    int64_t bytes = choose_bytes(ledger, lease);
+    int64_t bytes = most(1, choose_size_and_cards(ledger, lease));
     FOR_EACH_SLOT (slot, lease)
         lease->shares[slot].bytes = lease->request.slots[slot].bytes = bytes;
     if (lease->request.sizing != old_sizing || llabs(bytes - old_bytes) > bytes / 16)

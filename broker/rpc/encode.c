@@ -89,7 +89,9 @@ static void add_use(const struct ledger *ledger, const struct lease *lease, int 
     message->over = share->over_since_ms != NEVER;
     if (!lease->request.max_bytes)
         return;
-    message->max_bytes = (uint64_t)lease_ceiling_bytes(ledger, lease, slot);
+    struct shown_card shown = lease_shown_card(ledger, lease, slot);
+    message->max_bytes = (uint64_t)shown.ceiling_bytes;
+    message->attainable_bytes = (uint64_t)shown.attainable_bytes;
     message->grown_bytes = (uint64_t)most(0, share->taken_bytes - share->bytes);
 }
 

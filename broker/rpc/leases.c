@@ -194,7 +194,9 @@ bool answer_draw(struct broker *broker, struct call *call)
     reply->others_bytes = (uint64_t)draw->others_bytes;
     reply->unseen_bytes = (uint64_t)draw->unseen_bytes;
     reply->context_bytes = (uint64_t)draw->context_bytes;
-
+    reply->ceiling_bytes = (uint64_t)draw->shown.ceiling_bytes;
+    reply->attainable_bytes = (uint64_t)draw->shown.attainable_bytes;
+    reply->others_at_ceiling_bytes = (uint64_t)draw->others_at_ceiling_bytes;
     reply->may_pause = draw->may_pause;
 
     const struct lease *lease = ledger_find(broker->ledger, call->lease_id);

@@ -190,32 +190,6 @@ static void say_why_refused(struct problem *words, const struct broker *broker,
             parent_id);
 }
 
-/* With an automatic size, the user gave no figure that the refusal could be about. */
-static void say_known_need(struct problem *words, const struct lease *lease)
-{
-    const struct reason *reason = &lease->reason;
-    say(words, "this command's last run failed for want of %s, and ",
-        SIZE_UP(lease->shares[0].bytes));
-    if (reason->cause == CAUSE_TOO_LARGE)
-        say(words, "the largest card that it may use, GPU %" PRIu32 ", can lease %s",
-            reason->card->spec.index, SIZE(reason->limit));
-    else if (reason->cause == CAUSE_PARENT)
-        say(words, "lease %" PRIu64 " has %s", lease->request.parent_id, SIZE(reason->limit));
-    else
-        say(words, "your %s is %s", reason->cause == CAUSE_QUOTA_MEM ? "quota" : "group's ceiling",
-            SIZE(reason->limit));
-    say(words, "; if it needs less now, give its size with --mem");
-}
-
-static bool is_known_to_need_too_much(const struct lease *lease)
-{
-    const struct reason *reason = &lease->reason;
-    return lease->request.sizing == SIZING_LEARNED && lease->estimates[KEY_EXACT] &&
-           lease->shares[0].bytes == lease->estimates[KEY_EXACT]->runs[0].needed_bytes &&
-           (reason->cause == CAUSE_QUOTA_MEM || reason->cause == CAUSE_QUOTA_GROUP_MEM ||
-            reason->card);
-}
-
 static void say_why_stopped(struct problem *words, const struct broker *broker,
                             const struct lease *lease)
 {
@@ -241,8 +215,6 @@ struct problem word_reason(const struct broker *broker, const struct lease *leas
     struct problem words = {""};
     if (lease->granted_ms) {
         say_why_stopped(&words, broker, lease);
-    } else if (lease->outcome == OUTCOME_REFUSED && is_known_to_need_too_much(lease)) {
-        say_known_need(&words, lease);
     } else if (lease->outcome == OUTCOME_REFUSED) {
         say_why_refused(&words, broker, lease);
     } else if (lease->outcome == OUTCOME_CANCELLED) {

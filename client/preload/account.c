@@ -34,6 +34,8 @@ static void open_accounts(int count)
         accounts[i] = (struct account){.gpu = &job.gpus[i],
                                        .position = i,
                                        .lease_bytes = job.gpus[i].bytes,
+                                       .ceiling_bytes = job.gpus[i].max_bytes,
+                                       .attainable_bytes = job.gpus[i].max_bytes,
                                        .context_bytes = GUESSED_CONTEXT_BYTES};
 }
 
@@ -214,6 +216,9 @@ static void take_reply(struct account *account, const PB(DrawReply) *reply)
     account->others_bytes = bounded(reply->others_bytes);
     account->unseen_bytes = bounded(reply->unseen_bytes);
     account->context_bytes = bounded(reply->context_bytes);
+    account->ceiling_bytes = bounded(reply->ceiling_bytes);
+    account->attainable_bytes = bounded(reply->attainable_bytes);
+    account->others_at_ceiling_bytes = bounded(reply->others_at_ceiling_bytes);
     note_largest_outsider(&account->note, reply);
     account->may_pause = reply->may_pause;
     account->cause = reply->reason ? reply->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
@@ -278,7 +283,10 @@ static void watch_from_outside(struct account *account)
     for (size_t i = 0; lease && i < lease->n_gpus; i++) {
         if (strcmp(lease->gpus[i]->uuid, account->gpu->uuid) == 0) {
             account->lease_bytes = bounded(lease->gpus[i]->bytes);
-            account->others_bytes = bounded(lease->gpus[i]->used_bytes);
+            account->ceiling_bytes = bounded(lease->gpus[i]->max_bytes);
+            account->attainable_bytes = bounded(lease->gpus[i]->attainable_bytes);
+            account->others_bytes = account->others_at_ceiling_bytes =
+                bounded(lease->gpus[i]->used_bytes);
         }
     }
     pb_free(lease);

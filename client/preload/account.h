@@ -50,6 +50,7 @@ struct account {
 
     /* The broker's last reply, or guesses until there is one. */
     int64_t low_bytes, high_bytes, lease_bytes, others_bytes, unseen_bytes, context_bytes;
+    int64_t ceiling_bytes, attainable_bytes, others_at_ceiling_bytes;
     int64_t told_bytes;  /* used and claimed, in the request that it answered */
     struct problem note; /* who starves it, or why the broker did not answer; or empty */
 

@@ -3,6 +3,9 @@
  *
  * Frameworks take a fraction of the total or nearly all that is free, so both must be there to
  * take. vLLM also wants free to start close to the total, and aborts if it rises unexplained.
+ *
+ * A job that may grow is shown its ceiling. Shown a learned size, a program that takes a part of
+ * what it sees would get less on its second run than on its first.
  */
 #include <sys/param.h>
 
@@ -12,16 +15,31 @@
 #include "pools.h"
 
 struct view {
-    int64_t lease_bytes;
-    int64_t total_bytes; /* CUDA's: the lease less this process's context */
+    int64_t card_bytes;  /* NVML's total */
+    int64_t total_bytes; /* CUDA's: that, less this process's context */
     int64_t free_bytes;
 };
+
+static int64_t card_bytes(const struct account *account)
+{
+    return MAX(account->lease_bytes, account->ceiling_bytes);
+}
 
 static int64_t total_bytes(const struct account *account)
 {
     int64_t context_bytes =
         account->first_context_bytes ? account->first_context_bytes : account->context_bytes;
-    return MAX(account->lease_bytes - context_bytes, 0);
+    return MAX(card_bytes(account) - context_bytes, 0);
+}
+
+/* What the job could have beyond what is left of its lease, if other leases made way. */
+static int64_t growth_room_bytes(const struct account *account)
+{
+    if (account->lease_ended)
+        return 0;
+    return MAX(account->attainable_bytes - account->others_at_ceiling_bytes -
+                   (account->lease_bytes - account->others_bytes),
+               0);
 }
 
 static struct view look(struct account *account)
@@ -37,10 +55,10 @@ static struct view look(struct account *account)
     int64_t unseen_bytes = MAX(account->most_unseen_bytes, account->unseen_bytes);
     if (!account->open_claims)
         account->most_unseen_bytes = unseen_bytes;
-    int64_t left_bytes = account_left_bytes(account) - account->claimed_bytes -
-                         (unseen_bytes - account->unseen_bytes);
+    int64_t left_bytes = account_left_bytes(account) + growth_room_bytes(account) -
+                         account->claimed_bytes - (unseen_bytes - account->unseen_bytes);
 
-    struct view view = {account->lease_bytes, total_bytes(account), MAX(left_bytes, 0)};
+    struct view view = {card_bytes(account), total_bytes(account), MAX(left_bytes, 0)};
     books_unlock();
     return view;
 }
@@ -87,9 +105,9 @@ static struct account *nvml_account(nvmlDevice_t device)
 static nvmlMemory_t nvml_view(struct account *account)
 {
     struct view view = look(account);
-    return (nvmlMemory_t){.total = view.lease_bytes,
+    return (nvmlMemory_t){.total = view.card_bytes,
                           .free = view.free_bytes,
-                          .used = view.lease_bytes - view.free_bytes};
+                          .used = view.card_bytes - view.free_bytes};
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)

@@ -49,16 +49,6 @@ def test_a_job_grows_at_once_up_to_its_most_and_gives_the_growth_back(machine, b
     assert said(job, "peak 4.3 GiB on GPU 0 (grown from 2 GiB)")
 
 
-def test_the_card_that_it_sees_stays_the_size_of_its_lease(machine, broker):
-    job = cuda_job(machine, BURSTING, "context")
-    free, total = numbers(job, "info")
-    assert free <= total == 2 * GIB - 300 * MIB
-    assert job.ask("alloc 4G") == "ok"
-    assert numbers(job, "info") == [0, total]
-    assert job.ask("free") == "ok"
-    assert numbers(job, "info") == [free, total]
-
-
 def test_a_plain_program_pauses_says_so_once_and_resumes_ahead_of_new_jobs(machine, broker):
     job = cuda_job(machine, BURSTING, "context")
     lease_id = granted_id(job)

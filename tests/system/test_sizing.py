@@ -5,13 +5,15 @@ import shlex
 import pytest
 
 from harness import ALICE, BOB, GIB, wait_until
-from harness.jobs import cuda_job, granted_id, reserve, run_job, start_job, waiting_id
+from harness.jobs import cuda_job, granted_id, lease_ids, reserve, run_job, start_job, waiting_id
+from harness.preload import Shell
 
 # Each has a context of 300 MiB, and then allocates.
 TRAIN = 'exec cuda-client context "alloc $NEED" wait\n'
+# This takes a percentage of the total that it sees, as JAX does, and prints what it saw.
 GREEDY = """
 total=$(cuda-client context info | sed -n '$s/.* //p')
-exec cuda-client context "alloc $((total * $1 / 100 >> 20))M"
+exec cuda-client context info "alloc $((total * $1 / 100 >> 20))M"
 """
 
 
@@ -95,22 +97,41 @@ def test_a_command_whose_need_doubles_still_finishes_and_is_learned_anew(machine
     assert 10.3 * GIB < last_run(machine)[0] < 13 * GIB
 
 
-@pytest.mark.parametrize("first", ["", "--mem 8G"])
-def test_a_program_that_takes_90_percent_of_what_it_sees_keeps_its_lease(machine, broker, first):
-    sizes = []
-    for run in range(10):
-        run_job(machine, "" if run else first, "sh", "greedy.sh", "90")
-        sizes.append(last_run(machine)[0])
-    assert max(sizes) <= 1.05 * min(sizes)
+@pytest.mark.parametrize("percent", [25, 75, 90, 100])
+def test_a_program_that_takes_a_part_of_what_it_sees_runs_alike_each_time(machine, broker, percent):
+    first = run_job(machine, "", "sh", "greedy.sh", percent).stdout
+    for _ in range(4):
+        later = run_job(machine, "", "sh", "greedy.sh", percent)
+        assert later.stdout == first
+        assert "grown from" not in later.stderr
+        size, sizing = last_run(machine)
+        assert sizing == "learned"
+        assert size < 32 * GIB * percent / 100 * 1.15 + GIB
 
 
-def test_one_that_takes_75_percent_stops_shrinking_after_one_step(machine, broker):
-    sizes = []
-    for _ in range(6):
-        run_job(machine, "", "sh", "greedy.sh", "75")
-        sizes.append(last_run(machine)[0])
-    assert len(set(sizes[1:])) == 1
-    assert sizes[1] > 0.85 * sizes[0]
+def test_a_job_of_many_processes_passes_again_on_a_card_that_is_otherwise_leased(machine, broker):
+    def run_four(options):
+        job = Shell(machine, f"--name ranks --max-pause 0 {options}")
+        lease_id = granted_id(job.process)
+        if rest := broker.status()["gpus"][0]["available_bytes"]:
+            reserve(machine, f"--mem {rest}B")
+        ranks = [job.sibling(machine).do("start()", "cu.MemAlloc(400 * MIB)") for _ in range(4)]
+        assert [rank.process.finish() for rank in [*ranks, job]] == [0] * 5
+        wait_until(lambda: lease_id not in lease_ids(broker), "the lease to end")
+        return job.process.stderr.text
+
+    assert "first run" in run_four("")
+    assert "learned" in run_four("")
+
+
+def test_a_learned_size_keeps_off_a_card_that_would_show_it_less(new_machine):
+    machine = with_scripts(new_machine("4G,32G"))
+    machine.start_broker()
+    train(machine, "1G")
+    reserve(machine, "--mem 8G")
+    assert "on GPU 1" in train(machine, "1G").stderr
+    assert "on GPU 0" in train(machine, "1G", "--max-mem 3G").stderr
+    assert "on GPU 0" in train(machine, "1G", "--device 0").stderr
 
 
 def test_a_smaller_need_is_believed_after_three_runs(machine, broker):
@@ -144,18 +165,24 @@ def test_a_run_that_failed_at_its_cap_raises_the_size(machine, broker):
     assert "grown from" not in train(machine, "8G").stderr
 
 
-def test_a_command_known_to_need_more_than_any_card_is_refused_until_overridden(machine, broker):
-    failed = train(machine, "40G", status=1).stderr
+def test_a_run_too_large_for_any_card_keeps_no_later_one_from_running(machine, broker):
+    failed = train(machine, "40G", "--name sweep", status=1).stderr
     assert "the job needs 40.3 GiB on GPU 0" in failed
     assert "use a smaller batch or model" in failed
     assert "gpubroker run" not in failed
 
-    refused = train(machine, "2G", status=77)
-    assert "40.3 GiB" in refused.stderr
-    assert "give its size with --mem" in refused.stderr
-    assert refused.stdout == ""
-    train(machine, "2G", "--mem 3G")
-    train(machine, "2G")
+    machine.cuda("context", "alloc 6G")
+    assert "peak 2.3 GiB" in train(machine, "2G", "--name sweep --no-wait").stderr
+
+
+def test_a_sweep_goes_on_when_its_first_job_is_too_large(machine, broker):
+    first = cuda_job(machine, "--name sweep", "context")
+    rest = [start_job(machine, "--name sweep", "cuda-client", "context", "alloc 2G") for _ in "abc"]
+    for job in rest:
+        waiting_id(job)
+    assert first.ask("alloc 40G") != "ok"
+    first.send("no-such-command")
+    assert [job.wait() for job in [first, *rest]] == [2, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ __attribute__((format(printf, 2, 3))) static void add(struct shares_text *out, c
 /* One that is all that a card allows is shown as that limit is, so that it can be asked for. */
 static struct unit_text size_of(const PB(Lease) *lease, const PB(Share) *share)
 {
-    bool is_limit = lease->whole_gpus || lease->sizing == PB_ENUM(SIZING, FIRST_RUN);
+    bool is_limit = lease->whole_gpus || lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ||
+                    (lease->sizing && share->bytes == share->max_bytes);
     return (is_limit ? format_size : format_size_up)((int64_t)share->bytes);
 }
 
