@@ -195,6 +195,8 @@ struct request {
         int64_t bytes; /* 0 for a whole card */
         card_set allowed;
     } slots[MAX_LEASE_GPUS];
+    int8_t listed[MAX_GPUS]; /* the cards' numbers as the caller listed them, or NOT_A_CARD */
+    int listed_count;        /* 0 if it wants only one */
     bool whole, unheld;
     int64_t wait_ms; /* or NEVER */
     int64_t time_ms; /* or 0 */

@@ -17,6 +17,7 @@ struct card;
 typedef uint64_t card_set;
 #define CARD_BIT(number) (UINT64_C(1) << (number))
 #define ALL_CARDS UINT64_MAX
+#define NOT_A_CARD (-1)
 
 /* These five have the numbers that broker.proto gives them. */
 

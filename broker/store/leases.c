@@ -26,13 +26,22 @@ static const char *const state_names[] = {
 };
 
 struct uuid_list {
-    char text[MAX_GPUS * UUID_TEXT_SIZE + 1];
+    char text[MAX_GPUS * (UUID_TEXT_SIZE + 1) + 1];
 };
 
-static void list_cards(const struct ledger *ledger, card_set cards, struct uuid_list *list)
+/* Each card keeps its place in the caller's list, and the other places are left empty. */
+static void list_cards(const struct ledger *ledger, const struct request *request, int slot,
+                       struct uuid_list *list)
 {
+    card_set cards = request->slots[slot].allowed;
     char *end = list->text;
     *end = '\0';
+    for (int i = 0; i < request->listed_count; i++) {
+        card_set card = request->listed[i] == NOT_A_CARD ? 0 : cards & CARD_BIT(request->listed[i]);
+        end = stpcpy(stpcpy(end, i ? "," : ""),
+                     card ? ledger->cards[request->listed[i]].spec.uuid : "");
+        cards &= ~card;
+    }
     for (int i = 0; cards != ALL_CARDS && i < ledger->card_count; i++)
         if (cards & CARD_BIT(i))
             end = stpcpy(stpcpy(end, end == list->text ? "" : ","), ledger->cards[i].spec.uuid);
@@ -47,12 +56,25 @@ static card_set listed_cards(const struct ledger *ledger, const char *list)
     return cards;
 }
 
+static void read_places(const struct ledger *ledger, const char *list, struct request *request)
+{
+    for (int place = 0; place < MAX_GPUS; place++, list++) {
+        if (place == request->listed_count)
+            request->listed[request->listed_count++] = NOT_A_CARD;
+        for (int i = 0; i < ledger->card_count; i++)
+            if (strncmp(list, ledger->cards[i].spec.uuid, strlen(ledger->cards[i].spec.uuid)) == 0)
+                request->listed[place] = (int8_t)i;
+        if (!(list = strchr(list, ',')))
+            return;
+    }
+}
+
 static bool save_share(struct store *store, const struct ledger *ledger,
                        const struct lease_record *record, int slot)
 {
     const struct lease_image *image = &record->image;
     struct uuid_list allowed;
-    list_cards(ledger, image->request.slots[slot].allowed, &allowed);
+    list_cards(ledger, &image->request, slot, &allowed);
     return sql_run(store, "INSERT OR REPLACE INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                    VALUES(integer((int64_t)image->id), integer(slot), text_or_null(allowed.text),
                           text_or_null(record->cards[slot].uuid),
@@ -136,6 +158,8 @@ static bool read_share(struct row *row, void *context)
     const char *allowed = next_text(row);
     image->request.slots[slot].allowed =
         *allowed ? listed_cards(reader->ledger, allowed) : ALL_CARDS;
+    if (strchr(allowed, ','))
+        read_places(reader->ledger, allowed, &image->request);
     COPY_TEXT(record->cards[slot].uuid, next_text(row));
     card_set card = listed_cards(reader->ledger, record->cards[slot].uuid);
     image->shares[slot].card = card ? __builtin_ctzll(card) : -1;
