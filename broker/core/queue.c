@@ -8,6 +8,7 @@
  */
 #include <stdlib.h>
 
+#include "card_order.h"
 #include "internal.h"
 
 enum {
@@ -115,6 +116,7 @@ static bool consider(struct pass *pass, struct lease *lease, struct reason *reas
     struct ledger *ledger = pass->ledger;
     bool overdue = lease->place.rank.overdue;
     card_set among;
+    struct load loads[MAX_GPUS];
     struct plan plan;
 
     if (!lease->user->groups || ledger->now_ms < lease->not_before_ms) {
@@ -133,7 +135,9 @@ static bool consider(struct pass *pass, struct lease *lease, struct reason *reas
         *reason = (struct reason){.cause = CAUSE_DRAINING, .lease_id = held_for};
         return false;
     }
-    if (fits_in_view(ledger, lease, VIEW_NOW, among & cards_open_to(ledger, lease), &plan)) {
+    view_loads(ledger, lease, VIEW_NOW, loads);
+    if (place(ledger, lease, loads, among & cards_open_to(ledger, lease), &plan)) {
+        order_cards(ledger, lease, loads, &plan);
         admit(ledger, lease, &plan);
         return true;
     }

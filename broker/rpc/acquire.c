@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "bounds.h"
+#include "core/card_order.h"
 #include "core/names.h"
 #include "host/procfs.h"
 #include "methods.h"
@@ -104,6 +105,25 @@ static bool read_growth(const PB(AcquireRequest) *asked, struct request *request
     return true;
 }
 
+static void read_list(const struct ledger *ledger, char *const *names, size_t count,
+                      struct request *request)
+{
+    request->listed_count = (int)least((int64_t)count, MAX_GPUS);
+    for (int i = 0; i < request->listed_count; i++) {
+        card_set card = card_named(ledger, names[i]);
+        request->listed[i] = (int8_t)(card ? __builtin_ctzll(card) : NOT_A_CARD);
+    }
+}
+
+/* The order of the named cards counts for more than that of the visible ones. */
+static void read_order(const struct ledger *ledger, const PB(AcquireRequest) *asked,
+                       struct request *request)
+{
+    read_list(ledger, asked->devices, asked->n_devices, request);
+    if (!list_fixes_order(ledger, request))
+        read_list(ledger, asked->visible, asked->n_visible, request);
+}
+
 static bool read_cards(const struct ledger *ledger, const PB(AcquireRequest) *asked,
                        struct request *request, struct problem *problem)
 {
@@ -138,6 +158,8 @@ static bool read_cards(const struct ledger *ledger, const PB(AcquireRequest) *as
         request->slots[slot].allowed = in_order ? card_named(ledger, asked->devices[slot])
                                        : named  ? named
                                                 : visible;
+    if (request->count > 1)
+        read_order(ledger, asked, request);
     return true;
 }
 

@@ -32,7 +32,7 @@ simulator_test(sim_sharing_both sim_sharing SET charge=both ARGUMENTS both yes)
 
 add_library(world OBJECT crowd.c invariants.c world.c world_store.c)
 target_link_libraries(world PUBLIC core dep::cmocka)
-foreach(name admission estimate growth hold queue simulation)
+foreach(name admission card_order estimate growth hold queue simulation)
     gpubroker_unit_test(${name} LINK world)
 endforeach()
 
