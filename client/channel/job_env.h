@@ -19,6 +19,9 @@
  */
 #define JOB_LAZY_VARIABLE "GPUBROKER_JOB_LAZY"
 
+/* With it: how many cards the lease will have. Unset if `run` could not find that out. */
+#define JOB_LAZY_COUNT_VARIABLE "GPUBROKER_JOB_LAZY_GPUS"
+
 enum lazy_letter {
     LAZY_NEWS = 'n',    /* a line for stderr */
     LAZY_REFUSED = 'r', /* the same, and the last */
@@ -30,6 +33,12 @@ enum lazy_letter {
         LEASE_VARIABLE, JOB_MAX_PAUSE_VARIABLE, JOB_GPUS_VARIABLE \
     }
 #define LAZY_MESSAGE_SIZE 2048
+
+/*
+ * Every job has this set to 0, unless its user has set it. Ollama would otherwise reach the cards
+ * outside the lease through Vulkan, which CUDA_VISIBLE_DEVICES does not govern.
+ */
+#define OLLAMA_VULKAN_VARIABLE "OLLAMA_VULKAN"
 
 /* In the private library folder. */
 #define PRELOAD_LIBRARY "libgpubroker-preload.so"

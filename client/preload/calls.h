@@ -108,7 +108,10 @@
     X(cuStreamSynchronize)                    \
     X(cuThreadExchangeStreamCaptureMode)
 
-#define NVML_HELPERS(X) X(nvmlDeviceGetUUID)
+#define NVML_HELPERS(X)      \
+    X(nvmlDeviceGetCount_v2) \
+    X(nvmlDeviceGetUUID)     \
+    X(nvmlInitWithFlags)
 
 /* NOLINTBEGIN(readability-redundant-declaration,bugprone-macro-parentheses) */
 #define EXPORT __attribute__((visibility("default")))

@@ -2,13 +2,11 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "driver.h"
-#include "lazy.h"
 #include "notice.h"
 #include "text.h"
+#include "visible.h"
 
 static struct device {
     struct account *account;
@@ -27,8 +25,10 @@ static void stop_counting(void)
 
 static void note_start(void)
 {
-    if (!atomic_exchange(&started, true))
-        pthread_atfork(NULL, NULL, stop_counting);
+    if (atomic_exchange(&started, true))
+        return;
+    pthread_atfork(NULL, NULL, stop_counting);
+    visible_note_start();
 }
 
 bool counting(void)
@@ -36,39 +36,12 @@ bool counting(void)
     return this_job()->gpu_count && !forked_after_start;
 }
 
-/* setenv is not safe beside another thread's getenv, so it is left out where it changes nothing. */
-static void set_variable(const char *name, const char *value)
-{
-    const char *old = getenv(name);
-    if (!old || strcmp(old, value) != 0)
-        setenv(name, value, true);
-}
-
-static void steer_to_leased_cards(void)
-{
-    const char *wanted = getenv(VISIBLE_VARIABLE);
-    struct device_list list = job_visible_devices(this_job(), wanted);
-    if (list.guessed)
-        notice_rarely(TOPIC_SETUP,
-                      "the program set " VISIBLE_VARIABLE "=%s, which is not in its lease: it runs "
-                      "on GPU %s",
-                      escaped(wanted).text, list.text);
-    set_variable(VISIBLE_VARIABLE, list.text);
-    set_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-}
-
 CUresult cuInit(unsigned int Flags)
 {
-    if (!lazy_await_lease())
+    if (!started && !visible_choose_cards())
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (!counting() || started)
-        return DRIVER(cuInit, Flags);
-
-    books_lock();
-    steer_to_leased_cards();
-    books_unlock();
     CUresult result = DRIVER(cuInit, Flags);
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && counting())
         note_start();
     return result;
 }

@@ -86,5 +86,9 @@ dlsym_function *route_dlsym(void *handle, const char *symbol);
 /* RTLD_NEXT is left alone: from before this library it finds the exported hook by itself. */
 __attribute__((used)) dlsym_function *route_dlsym(void *handle, const char *symbol)
 {
-    return handle == RTLD_NEXT || hooked_call(symbol) == CALL_COUNT ? real_dlsym() : dlsym_hooked;
+    if (handle == RTLD_NEXT)
+        return real_dlsym();
+    if (handle != RTLD_DEFAULT && same_text(symbol, OLD_NVML_INIT))
+        return dlsym_old_nvml_init;
+    return hooked_call(symbol) == CALL_COUNT ? real_dlsym() : dlsym_hooked;
 }

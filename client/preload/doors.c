@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "driver.h"
+#include "visible.h"
 
 void *dlsym_hooked(void *handle, const char *symbol)
 {
@@ -18,6 +19,17 @@ void *dlsym_hooked(void *handle, const char *symbol)
         return next;
     }
     return found && found == real ? hook : found;
+}
+
+/*
+ * PyTorch looks this symbol up each time that it counts cards. If it is missing, PyTorch asks CUDA
+ * and says nothing, whereas a call that failed would make it warn.
+ */
+void *dlsym_old_nvml_init(void *handle, const char *symbol)
+{
+    /* A look-up that really fails, because ctypes goes on to read dlerror(). */
+    const char *missing = OLD_NVML_INIT " (hidden by gpubroker, so that PyTorch asks CUDA)";
+    return real_dlsym()(handle, pytorch_would_miscount() ? missing : symbol);
 }
 
 /* The newest form of `name` that `version` has, and the per-thread one if asked for and known. */

@@ -105,6 +105,7 @@ static void append(struct device_list *list, const struct job_gpu *gpu, const st
         snprintf(list->text + length, room, "%s%d", comma, gpu->index);
     else
         snprintf(list->text + length, room, "%s%.*s", comma, item->uuid_length, item->uuid);
+    list->count++;
 }
 
 static struct device_list choose_devices(const struct job *job, const char *wanted,
@@ -144,6 +145,27 @@ struct device_list job_visible_devices(const struct job *job, const char *wanted
 struct device_list job_devices_by_position(const struct job *job, const char *wanted)
 {
     return choose_devices(job, wanted, true);
+}
+
+int lazy_job_count_devices(const char *wanted)
+{
+    const char *text = getenv(JOB_LAZY_COUNT_VARIABLE);
+    int64_t count;
+    if (!text || !parse_integer(text, 1, MAX_LEASE_GPUS, &count, &(struct problem){0}))
+        return -1;
+    return job_devices_by_position(&(struct job){.gpu_count = (int)count}, wanted).count;
+}
+
+int count_listed_devices(const char *wanted, int machine_cards)
+{
+    struct item items[MAX_GPUS];
+    if (!wanted)
+        return machine_cards;
+    int count = read_items(wanted, items);
+    for (int i = 0; i < count; i++)
+        if (!items[i].uuid != !items[0].uuid || items[i].number >= machine_cards)
+            return i;
+    return count;
 }
 
 bool names_a_device(const char *wanted)

@@ -54,6 +54,14 @@ static bool take_grant(char *values)
     return this_job()->gpu_count > 0;
 }
 
+/* The library would ask again at the next cuInit, but NVIDIA's runtime never makes another. */
+static bool advise_restart(void)
+{
+    notice("to ask again, restart the program or the notebook's kernel: PyTorch and other programs "
+           "on the CUDA runtime start CUDA only once, and keep this error");
+    return false;
+}
+
 static bool say_abandoned(void)
 {
     notice(
@@ -77,10 +85,10 @@ static bool await_answer(int fd, unsigned mark)
             return take_grant(message + 1);
         notice("%s", message + 1);
         if (message[0] == LAZY_REFUSED)
-            return false;
+            return advise_restart();
     }
-    notice("interrupted, so CUDA has not started: its next use asks for the lease again");
-    return false;
+    notice("CUDA cannot start: the wait for its lease was interrupted");
+    return advise_restart();
 }
 
 bool lazy_await_lease(void)

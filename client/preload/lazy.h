@@ -5,6 +5,6 @@
 
 /*
  * In a lazy job whose lease this process does not have yet, waits for it. False, with the reason on
- * stderr, if it was refused or Ctrl-C ended the wait: the next call then asks afresh.
+ * stderr, if it was refused or Ctrl-C ended the wait: another call asks afresh.
  */
 bool lazy_await_lease(void);

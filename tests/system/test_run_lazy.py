@@ -10,6 +10,8 @@ from harness import ALICE, BOB, GIB, wait_until
 from harness.jobs import lease_ids, reserve, run_job, start_job, wait_for_no_leases
 from harness.preload import OUT_OF_MEMORY, Shell, said
 
+RESTART = "to ask again, restart the program or the notebook's kernel"
+
 
 @pytest.fixture
 def machine(new_machine):
@@ -108,7 +110,7 @@ def test_its_time_counts_from_the_grant(machine, broker):
     assert shell.process.wait() == 124
 
 
-def test_ctrl_c_withdraws_the_request_and_the_next_use_asks_again(machine, broker):
+def test_ctrl_c_withdraws_the_request_and_another_cuinit_asks_again(machine, broker):
     held = reserve(machine, "--exclusive")
     shell = lazy_shell(machine)
     shell.do("import signal; seen = []; signal.signal(2, lambda *_: seen.append(2))")
@@ -117,6 +119,7 @@ def test_ctrl_c_withdraws_the_request_and_the_next_use_asks_again(machine, broke
     os.killpg(shell.process.pid, signal.SIGINT)
     assert OUT_OF_MEMORY in shell.process.stdout.read_line()
     assert shell("seen") == [2]
+    shell.process.stderr.wait_for(RESTART)
     wait_until(lambda: not queue(broker), "the request to be withdrawn")
 
     machine.cli("release", held)
@@ -137,6 +140,7 @@ def test_a_refusal_reaches_the_program_with_its_reason(machine, broker):
     shell = Shell(machine, "--lazy --mem 30G")
     assert shell("start()") == OUT_OF_MEMORY
     assert said(shell.process, "CUDA cannot start: 30 GiB can never fit")
+    shell.process.stderr.wait_for(RESTART)
 
 
 def test_it_starts_with_no_broker_and_finds_one_later(machine):

@@ -1,7 +1,9 @@
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "job.h"
 #include "job_env.h"
+#include "numbering.h"
 #include "table.h"
 #include "unit.h"
 
@@ -169,6 +171,78 @@ TEST(another_card_named_by_uuid_stays_in_view_to_be_refused)
     check_visible(TWO, "GPU-cc33,0", "GPU-cc33,6", false);
 }
 
+static int card_for(const struct job *job, int number)
+{
+    char text[16];
+    snprintf(text, sizeof(text), "%d", number);
+    struct device_list list = job_visible_devices(job, text);
+    assert_int_equal(list.count, 1);
+    return (int)strtol(list.text, NULL, 10);
+}
+
+/* Whether the rank, and the index that a launcher passes on, each give every rank its own card. */
+static bool ranks_get_their_cards(const int *indices, int count)
+{
+    struct job job = {.gpu_count = count};
+    for (int i = 0; i < count; i++)
+        job.gpus[i].index = indices[i];
+    assert_string_equal(job_visible_devices(&job, "0,1,2,3,4,5,6,7").text,
+                        job_visible_devices(&job, NULL).text);
+
+    bool right = true;
+    for (int rank = 0; rank < count; rank++) {
+        assert_int_equal(card_for(&job, indices[rank]), indices[rank]);
+        right &= card_for(&job, rank) == indices[rank];
+    }
+    return right;
+}
+
+enum {
+    SMALL_MACHINE = 7
+};
+
+/* Every lease that starts with these cards. Returns how many there are. */
+static int check_leases_from(int *indices, int count, unsigned taken)
+{
+    int leases = 0;
+    for (int card = 0; card < SMALL_MACHINE; card++) {
+        if (taken & 1U << card)
+            continue;
+        indices[count] = card;
+        int order[SMALL_MACHINE], ordered[SMALL_MACHINE], size = count + 1;
+        unsigned seen = 0;
+        find_unambiguous_order(indices, size, order);
+        for (int i = 0; i < size; i++) {
+            ordered[i] = indices[order[i]];
+            seen |= 1U << ordered[i];
+        }
+        assert_int_equal(seen, taken | 1U << card);
+        assert_true(ranks_get_their_cards(ordered, size));
+
+        /* So `run` speaks up just when it must, and an order that works is never changed. */
+        bool works = ranks_get_their_cards(indices, size);
+        assert_int_equal(works, find_ambiguous_card(indices, size) < 0);
+        assert_int_equal(works, memcmp(ordered, indices, size * sizeof(int)) == 0);
+        leases += 1 + check_leases_from(indices, size, seen);
+    }
+    return leases;
+}
+
+TEST(every_lease_has_an_order_in_which_each_rank_gets_its_own_card)
+{
+    int indices[SMALL_MACHINE];
+    assert_int_equal(check_leases_from(indices, 0, 0), 13699);
+}
+
+TEST(a_program_that_knows_of_no_lease_counts_by_the_machine)
+{
+    assert_int_equal(count_listed_devices(NULL, 4), 4);
+    assert_int_equal(count_listed_devices("", 4), 0);
+    assert_int_equal(count_listed_devices("3, 0,4,1", 4), 2);
+    assert_int_equal(count_listed_devices("0,GPU-aa11", 4), 1);
+    assert_int_equal(count_listed_devices("GPU-aa11,GPU-bb22,0", 4), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -183,6 +257,8 @@ int main(void)
         cmocka_unit_test(a_program_may_hide_every_card),
         cmocka_unit_test(numbers_from_another_machine_get_the_first_cards),
         cmocka_unit_test(another_card_named_by_uuid_stays_in_view_to_be_refused),
+        cmocka_unit_test(every_lease_has_an_order_in_which_each_rank_gets_its_own_card),
+        cmocka_unit_test(a_program_that_knows_of_no_lease_counts_by_the_machine),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -21,3 +21,7 @@ target_link_libraries(preload-unoptimised PRIVATE preload_hooks)
 # The tests copy it to the name of the allocator that it is to stand for.
 preload_test_module(caching-allocator caching_allocator.c)
 target_link_libraries(caching-allocator PRIVATE sim_cuda)
+
+# The library knows a process that has PyTorch by this soname. What is in the file does not matter.
+preload_test_module(pytorch-name next_link.c)
+target_link_options(pytorch-name PRIVATE LINKER:-soname,libc10_cuda.so)
