@@ -14,6 +14,7 @@
 
 #include "allocation.h"
 #include "gres_conf.h"
+#include "numbering.h"
 #include "process.h"
 #include "units.h"
 
@@ -99,15 +100,22 @@ static bool ask_slurm(struct step *step, struct wish *wish, struct problem *prob
     if (!read_numbering(path, node, &cards, &numbering, problem))
         return false;
 
+    int indices[MAX_LEASE_GPUS], order[MAX_LEASE_GPUS];
     for (size_t i = 0; i < allocation.count; i++) {
         unsigned number = allocation.cards[i].number;
-        if (number >= MAX_GPUS || !*numbering.cards[number].text)
+        indices[i] = number < MAX_GPUS && *numbering.cards[number].text
+                         ? index_here(&cards, numbering.cards[number].text)
+                         : -1;
+        if (indices[i] < 0)
             return problem_set(problem,
                                "Slurm's GPU %u on %s is no card that NVML lists: an admin should "
                                "compare %s with `gpubroker gres`",
                                number, node, path);
-        add_card(wish, numbering.cards[number].text, allocation.cards[i].shards * MIB);
     }
+    find_unambiguous_order(indices, (int)allocation.count, order);
+    for (size_t i = 0; i < allocation.count; i++)
+        add_card(wish, cards.by_index[indices[order[i]]].text,
+                 allocation.cards[order[i]].shards * MIB);
     return true;
 }
 

@@ -9,6 +9,7 @@
 #include "acquire.h"
 #include "cards.h"
 #include "job_env.h"
+#include "numbering.h"
 #include "report.h"
 #include "units.h"
 
@@ -64,19 +65,50 @@ static bool add_preload(spank_t spank, const char *library)
     return ok;
 }
 
+static size_t count_visible_devices(spank_t spank)
+{
+    char list[MAX_GPUS * UUID_TEXT_SIZE];
+    if (spank_getenv(spank, VISIBLE_VARIABLE, list, sizeof(list)) != ESPANK_SUCCESS)
+        return 0;
+    size_t count = 0;
+    for (char *rest = list, *item; (item = strsep(&rest, ","));)
+        count += *item != '\0';
+    return count;
+}
+
 /* A device cgroup hides the cards of other jobs and steps, and NVML here numbers what is left. */
 static bool set_cards(spank_t spank, const PB(Lease) *lease)
 {
     struct cards cards = list_cards();
-    char list[MAX_LEASE_GPUS * (UUID_TEXT_SIZE + 32)] = "";
+    const PB(Share) *shares[MAX_LEASE_GPUS];
+    int indices[MAX_LEASE_GPUS], order[MAX_LEASE_GPUS], count = 0;
     for (size_t i = 0; i < lease->n_gpus && i < MAX_LEASE_GPUS; i++) {
-        const PB(Share) *share = lease->gpus[i];
-        size_t length = strlen(list);
-        if (!cards.allowed_count || index_here(&cards, share->uuid) >= 0)
-            snprintf(list + length, sizeof(list) - length, "%s%" PRIu32 "=%s=%" PRIu64,
-                     length ? "," : "", local_index(&cards, share), share->uuid, share->bytes);
+        if (cards.allowed_count && index_here(&cards, lease->gpus[i]->uuid) < 0)
+            continue;
+        shares[count] = lease->gpus[i];
+        indices[count++] = (int)local_index(&cards, lease->gpus[i]);
     }
-    return set_variable(spank, JOB_GPUS_VARIABLE, list);
+    find_unambiguous_order(indices, count, order);
+
+    char gpus[MAX_LEASE_GPUS * (UUID_TEXT_SIZE + 32)] = "", visible[MAX_LEASE_GPUS * 12] = "";
+    for (int position = 0; position < count; position++) {
+        int i = order[position];
+        const char *comma = position ? "," : "";
+        snprintf(gpus + strlen(gpus), sizeof(gpus) - strlen(gpus), "%s%d=%s=%" PRIu64, comma,
+                 indices[i], shares[i]->uuid, shares[i]->bytes);
+        snprintf(visible + strlen(visible), sizeof(visible) - strlen(visible), "%s%d", comma,
+                 indices[i]);
+    }
+    /* A task that Slurm has bound to only some of the cards keeps the list that Slurm gave it. */
+    bool has_all = count > 1 && count_visible_devices(spank) == (size_t)count;
+    return (!has_all || set_variable(spank, VISIBLE_VARIABLE, visible)) &&
+           (lease->unheld || set_variable(spank, JOB_GPUS_VARIABLE, gpus));
+}
+
+static bool set_default(spank_t spank, const char *name, const char *value)
+{
+    spank_err_t result = spank_setenv(spank, name, value, false);
+    return result == ESPANK_SUCCESS || result == ESPANK_ENV_EXISTS;
 }
 
 static bool export_lease(spank_t spank, struct step *step, const char *preload_library)
@@ -86,7 +118,8 @@ static bool export_lease(spank_t spank, struct step *step, const char *preload_l
               set_number(spank, LEASE_VARIABLE, lease->id) &&
               set_number(spank, JOB_MAX_PAUSE_VARIABLE, lease->max_pause_ms) &&
               set_variable(spank, "CUDA_DEVICE_ORDER", "PCI_BUS_ID") &&
-              (lease->unheld || (set_cards(spank, lease) && add_preload(spank, preload_library)));
+              set_default(spank, OLLAMA_VULKAN_VARIABLE, "0") && set_cards(spank, lease) &&
+              (lease->unheld || add_preload(spank, preload_library));
     return ok || failure_set(&step->failure, PB_ENUM(CODE, INTERNAL),
                              "Slurm would not set the job's variables");
 }

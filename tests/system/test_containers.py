@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from harness import ALICE, BOB, GIB, MIB, accounts, install, preload, wait_until
-from harness.jobs import granted_id, run_job, start_job, wait_for_no_leases
+from harness.jobs import granted_id, reserve, run_job, start_job, wait_for_no_leases
 
 OUT_OF_MEMORY = "error CUDA_ERROR_OUT_OF_MEMORY"
 OWN_PIDS = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
@@ -60,6 +60,22 @@ def test_a_container_is_held_capped_and_charged(machine, dockerd, engine):
     wait_until(lambda: broker.status()["leases"][0]["gpus"][0]["used_bytes"] == 1800 * MIB)
     assert job.finish() == 0
     wait_for_no_leases(broker)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_container_numbers_its_cards_as_any_job_and_stays_off_vulkan(machine, dockerd, engine):
+    machine.start_broker()
+    reserve(machine, "--mem 1G --device 0")
+    script = "echo $OLLAMA_VULKAN; cuda-client devices; CUDA_VISIBLE_DEVICES=1 cuda-client devices"
+    command = [*ENGINES[engine], "sh", "-c", script]
+    first, second = (card.uuid for card in machine.cards())
+    done = run_job(machine, "--container --mem 2G --gpus 2", *command, user=ALICE)
+    assert done.stdout.splitlines() == ["0", f"ok {first} {second}", f"ok {second}"]
+
+    env = {"OLLAMA_VULKAN" if engine == "docker" else "APPTAINERENV_OLLAMA_VULKAN": "1"}
+    done = run_job(machine, "--container --mem 2G --gpus 2", *command, user=ALICE, env=env)
+    assert done.stdout.splitlines()[0] == "1"
 
 
 @pytest.mark.unsanitized

@@ -217,6 +217,12 @@ def test_the_job_is_told_its_lease_and_keeps_the_users_preload(machine, broker):
     assert re.fullmatch(re.escape(own) + r":/\S+/libgpubroker-preload\.so", seen["LD_PRELOAD"])
 
 
+@pytest.mark.parametrize("options", ["", "--lazy", "--no-preload"])
+def test_ollama_is_kept_off_vulkan_unless_the_user_has_chosen(machine, broker, options):
+    for env, value in ({}, "0"), ({"OLLAMA_VULKAN": "1"}, "1"):
+        assert job_environment(machine, f"--mem 2G {options}", env=env)["OLLAMA_VULKAN"] == value
+
+
 def test_a_prefix_with_a_space_still_protects(machine, broker, prefix):
     moved = machine.folder / "my tools"
     (library,) = prefix.rglob("libgpubroker-preload.so")

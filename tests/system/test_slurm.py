@@ -102,6 +102,32 @@ def test_a_job_on_two_nodes_has_a_lease_on_each(cluster):
         assert [gpu["index"] for gpu in lease["gpus"]] == [0, 1]
 
 
+def test_each_rank_has_a_card_of_its_own_whichever_cards_slurm_chose(cluster):
+    node = boot_one_node(cluster, cards="3x8G")
+    assert Job(cluster, "--gres=gpu:1").ask("context") == ["ok"]
+    script = """
+        cuda-client devices
+        for card in 0 1 $(echo $CUDA_VISIBLE_DEVICES | tr , ' '); do
+            CUDA_VISIBLE_DEVICES=$card cuda-client devices
+        done
+    """
+    output = cluster.run("srun", "--gres=gpu:2", "sh", "-c", script, user=BOB).stdout
+    uuids = [card.uuid for card in node.machine.cards()]
+    assert re.findall(r"GPU-\S+", output) == [uuids[2], uuids[1]] * 3
+    (lease,) = node.history_of(2)
+    assert [gpu["index"] for gpu in lease["gpus"]] == [2, 1]
+
+    bound = ["srun", "--ntasks=2", "--gpus-per-task=1", "cuda-client", "devices"]
+    assert sorted(re.findall(r"GPU-\S+", cluster.run(*bound).stdout)) == sorted(uuids[1:])
+
+
+def test_ollama_is_kept_off_vulkan_unless_the_user_has_chosen(cluster):
+    boot_one_node(cluster)
+    for export, value in ("ALL", "0\n"), ("ALL,OLLAMA_VULKAN=1", "1\n"):
+        command = ["srun", "--gres=gpu:1", f"--export={export}", "printenv", "OLLAMA_VULKAN"]
+        assert cluster.run(*command, user=ALICE).stdout == value
+
+
 def test_a_batch_script_and_its_steps_share_one_lease(cluster):
     node = boot_one_node(cluster)
     script = """#!/bin/sh

@@ -5,6 +5,7 @@ target_link_libraries(job_host PUBLIC channel PRIVATE dep::cuda ${CMAKE_DL_LIBS}
 
 target_sources(gpubroker PRIVATE
     advice.c
+    ambiguity.c
     container.c
     detach.c
     environment.c

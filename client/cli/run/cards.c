@@ -136,6 +136,37 @@ int index_here(const struct cards *cards, const char *uuid)
     return -1;
 }
 
+bool is_allowed(const struct cards *cards, const char *uuid)
+{
+    for (size_t i = 0; i < cards->allowed_count; i++)
+        if (strcmp(cards->allowed[i].text, uuid) == 0)
+            return true;
+    return false;
+}
+
+/* By the numbers that the user wrote, which are CUDA's and need not be in NVML's order. */
+bool allowed_cards_rise(const struct cards *cards)
+{
+    const char *item = getenv(VISIBLE_VARIABLE);
+    long last = -1;
+    for (size_t i = 0; i < cards->allowed_count; i++) {
+        long number = index_here(cards, cards->allowed[i].text);
+        if (number < 0)
+            return false;
+        if (item) {
+            char *end;
+            long written = strtol(item, &end, 10);
+            number = end == item ? number : written;
+            item += strcspn(item, ",");
+            item += *item == ',';
+        }
+        if (number < last)
+            return false;
+        last = number;
+    }
+    return true;
+}
+
 uint32_t local_index(const struct cards *cards, const PB(Share) *share)
 {
     int index = index_here(cards, share->uuid);

@@ -23,5 +23,10 @@ bool find_cards(struct cards *cards, struct failure *failure);
 /* NVML's index for the card here, or -1. */
 int index_here(const struct cards *cards, const char *uuid);
 
+bool is_allowed(const struct cards *cards, const char *uuid);
+
+/* Whether NVML knows them all, and CUDA_VISIBLE_DEVICES is unset or has them in rising order. */
+bool allowed_cards_rise(const struct cards *cards);
+
 /* The card's index here, or the broker's if NVML does not know it. */
 uint32_t local_index(const struct cards *cards, const PB(Share) *share);

@@ -88,7 +88,8 @@ static struct words list_variables(void)
             add(&variables, SOCKET_VARIABLE "=" INNER_SOCKET_FOLDER "/%s", basename(*entry));
         else if (starts_with(*entry, LEASE_VARIABLE "=") || starts_with(*entry, "GPUBROKER_JOB_") ||
                  starts_with(*entry, VISIBLE_VARIABLE "=") ||
-                 starts_with(*entry, "CUDA_DEVICE_ORDER="))
+                 starts_with(*entry, "CUDA_DEVICE_ORDER=") ||
+                 starts_with(*entry, OLLAMA_VULKAN_VARIABLE "="))
             add(&variables, "%s", *entry);
     }
     return variables;
@@ -124,7 +125,8 @@ static void export_for_apptainer(const char *prefix, const struct words *mounts,
     for (size_t i = 0; i < variables->count; i++) {
         const char *entry = variables->items[i], *equals = strchr(entry, '=');
         snprintf(name, sizeof(name), "%sENV_%.*s", prefix, (int)(equals - entry), entry);
-        if (setenv(name, equals + 1, true) != 0)
+        bool is_default = starts_with(entry, OLLAMA_VULKAN_VARIABLE "=");
+        if (setenv(name, equals + 1, !is_default) != 0)
             or_exit(NULL);
     }
 }

@@ -120,19 +120,22 @@ struct lease_variables lease_variables(const PB(Lease) *lease, const struct card
     return out;
 }
 
-/* `run` may itself be inside a job. */
-static void leave_outer_job(void)
+/* What every job has. `run` may itself be inside another, whose variables must go. */
+static void export_common(void)
 {
     unsetenv(LEASE_VARIABLE);
     unsetenv(JOB_GPUS_VARIABLE);
     unsetenv(JOB_LAZY_VARIABLE);
+    unsetenv(JOB_LAZY_COUNT_VARIABLE);
     export("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    if (!getenv(OLLAMA_VULKAN_VARIABLE))
+        export(OLLAMA_VULKAN_VARIABLE, "0");
 }
 
 void export_lease(const PB(Lease) *lease, const struct cards *cards, int64_t max_pause_ms)
 {
     struct lease_variables variables = lease_variables(lease, cards, max_pause_ms);
-    leave_outer_job();
+    export_common();
     export(LEASE_VARIABLE, "%" PRIu64, lease->id);
     export(JOB_MAX_PAUSE_VARIABLE, "%" PRIu64, variables.max_pause_ms);
     export(VISIBLE_VARIABLE, "%s", variables.visible);
@@ -142,8 +145,10 @@ void export_lease(const PB(Lease) *lease, const struct cards *cards, int64_t max
 
 void export_lazy(const char *socket_name, size_t gpu_count)
 {
-    leave_outer_job();
+    export_common();
     export(JOB_LAZY_VARIABLE, "%s", socket_name);
+    if (gpu_count)
+        export(JOB_LAZY_COUNT_VARIABLE, "%zu", gpu_count);
 
     /* PyTorch and the launchers count the cards by this, without starting CUDA. */
     unsetenv(VISIBLE_VARIABLE);

@@ -28,5 +28,8 @@ struct lease_variables lease_variables(const PB(Lease) *lease, const struct card
                                        int64_t max_pause_ms);
 void export_lease(const PB(Lease) *lease, const struct cards *cards, int64_t max_pause_ms);
 
-/* Instead, for a job that has no lease yet. Its cards go by their positions in the lease. */
+/*
+ * Instead, for a job that has no lease yet. Its cards go by their positions in the lease.
+ * `gpu_count` is 0 if it is not known.
+ */
 void export_lazy(const char *socket_name, size_t gpu_count);

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "acquire.h"
+#include "ambiguity.h"
 #include "environment.h"
 #include "job_env.h"
 
@@ -145,6 +146,9 @@ static void ask(struct lazy *lazy)
     tell(lazy->waiters[0], LAZY_NEWS, "%s", describe_announcement(lease).text);
     if (lease->sizing)
         tell(lazy->waiters[0], LAZY_NEWS, "%s", describe_sizing(lease).text);
+    struct ambiguity ambiguity = describe_ambiguity(lease, lazy->request, true);
+    if (*ambiguity.text)
+        tell(lazy->waiters[0], LAZY_NEWS, "%s", ambiguity.text);
 }
 
 static void hand_out(struct lazy *lazy)

@@ -186,6 +186,25 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 
 const struct argp request_argp = {.options = options, .parser = parse_option};
 
+/* The broker then knows each card's index here, which in a container is not its own. */
+static void list_by_index(struct request *request)
+{
+    struct cards *cards = &request->cards;
+    for (size_t index = 0; index < MAX_GPUS; index++) {
+        bool allowed = is_allowed(cards, cards->by_index[index].text);
+        request->visible[index] = allowed ? cards->by_index[index].text : "";
+        if (allowed)
+            request->message.n_visible = index + 1;
+    }
+}
+
+static void list_as_given(struct request *request)
+{
+    request->message.n_visible = request->cards.allowed_count;
+    for (size_t i = 0; i < request->cards.allowed_count; i++)
+        request->visible[i] = request->cards.allowed[i].text;
+}
+
 int request_find_cards(struct request *request)
 {
     struct failure failure;
@@ -193,9 +212,12 @@ int request_find_cards(struct request *request)
         return fail(&failure);
 
     request->message.visible = request->visible;
-    request->message.n_visible = request->cards.allowed_count;
-    for (size_t i = 0; i < request->cards.allowed_count; i++)
-        request->visible[i] = request->cards.allowed[i].text;
+    bool order_is_free = request->cards.allowed_count > request_count_gpus(request) &&
+                         allowed_cards_rise(&request->cards);
+    if (order_is_free)
+        list_by_index(request);
+    else
+        list_as_given(request);
     return EX_OK;
 }
 

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "advice.h"
+#include "ambiguity.h"
 #include "commands.h"
 #include "container.h"
 #include "environment.h"
@@ -12,6 +13,10 @@
 #include "report.h"
 #include "request.h"
 #include "supervise.h"
+
+enum {
+    LOOK_UP_MS = 2000
+};
 
 struct run {
     struct request request;
@@ -215,6 +220,9 @@ static int run_when_granted(const struct run *run, struct plan plan, struct chan
         complain("it does not wait, since it was started inside another job, which may be what it "
                  "waits for: start it outside, or give --wait");
     if (code == EX_OK) {
+        struct ambiguity ambiguity = describe_ambiguity(lease, &run->request, false);
+        if (*ambiguity.text)
+            complain("%s", ambiguity.text);
         export_lease(lease, &run->request.cards, run->max_pause_ms);
         char **contained =
             run->container ? containerise(run->command, &run->escape, &run->baggage) : NULL;
@@ -226,13 +234,31 @@ static int run_when_granted(const struct run *run, struct plan plan, struct chan
     return code;
 }
 
+/* 0 if the broker does not say: a lazy job starts without one too. */
+static size_t count_reserved_gpus(struct channel *channel, uint64_t reservation_id)
+{
+    PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);
+    request.lease_id = reservation_id;
+    PB(Lease) *reservation = NULL;
+    struct failure failure;
+    bool answered = channel_send(channel, "Watch", &request, LOOK_UP_MS, &failure) &&
+                    channel_receive(channel, &reservation, &failure);
+    channel_close(channel);
+    size_t count = answered ? reservation->n_gpus : 0;
+    pb_free(reservation);
+    return count;
+}
+
 static int run_lazily(const struct run *run, const struct plan *plan, struct channel *channel)
 {
     static struct lazy lazy;
     struct failure failure;
     if (!lazy_open(&lazy, &run->request, run->max_pause_ms, channel, &failure))
         return fail(&failure);
-    export_lazy(lazy.name, request_count_gpus(&run->request));
+    size_t gpu_count = request_count_gpus(&run->request);
+    if (!gpu_count)
+        gpu_count = count_reserved_gpus(channel, run->request.message.parent_id);
+    export_lazy(lazy.name, gpu_count);
     return supervise_lazily(plan, channel, &lazy);
 }
 
