@@ -32,40 +32,40 @@ void *dlsym_old_nvml_init(void *handle, const char *symbol)
     return real_dlsym()(handle, pytorch_would_miscount() ? missing : symbol);
 }
 
-/* The newest form of `name` that `version` has, and the per-thread one if asked for and known. */
-static enum call form_of(const char *name, int version, cuuint64_t flags)
+/*
+ * NVIDIA's drivers hand out the very functions that they export. The second test is for a layer in
+ * front of one that hands out others: it is asked for just this form.
+ */
+static bool is_form(enum call call, const void *function)
 {
-    bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
-    enum call form = CALL_COUNT;
-    for (int call = 0; call < CALL_COUNT; call++) {
-        const struct call_row *row = &call_rows[call];
-        if (row->name && row->version <= version && (per_thread || !row->per_thread) &&
-            strcmp(row->name, name) == 0)
-            form = call;
-    }
-    return form;
+    const struct call_row *row = &call_rows[call];
+    cuuint64_t flags = row->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+    void *form = real_function(call);
+    return form && (form == function || (DRIVER(cuGetProcAddress, row->name, &form, row->version,
+                                                flags) == CUDA_SUCCESS &&
+                                         form == function));
 }
 
-static void wrap(const char *name, void **function, int version, cuuint64_t flags)
+/*
+ * It goes by what the driver gave, and not by the version that was asked for: an old driver answers
+ * a new version with the newest form that it has, and a new one may have a form that no hook takes.
+ */
+static void wrap(const char *name, void **function)
 {
-    enum call call = name && function && *function ? form_of(name, version, flags) : CALL_COUNT;
-    if (call == CALL_COUNT || !real_function(call))
-        return;
-
-    /* A later version may have brought a form with other arguments, which the hook cannot take. */
-    void *known = *function;
-    if (version > call_rows[call].version &&
-        DRIVER(cuGetProcAddress, name, &known, call_rows[call].version, flags) != CUDA_SUCCESS)
-        return;
-    if (known == *function)
-        *function = call_rows[call].hook;
+    for (int call = 0; name && function && *function && call < CALL_COUNT; call++) {
+        const struct call_row *row = &call_rows[call];
+        if (row->name && strcmp(row->name, name) == 0 && is_form(call, *function)) {
+            *function = row->hook;
+            return;
+        }
+    }
 }
 
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
 {
     CUresult result = DRIVER(cuGetProcAddress, symbol, pfn, cudaVersion, flags);
     if (result == CUDA_SUCCESS)
-        wrap(symbol, pfn, cudaVersion, flags);
+        wrap(symbol, pfn);
     return result;
 }
 
@@ -74,6 +74,6 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
 {
     CUresult result = DRIVER(cuGetProcAddress_v2, symbol, pfn, cudaVersion, flags, symbolStatus);
     if (result == CUDA_SUCCESS)
-        wrap(symbol, pfn, cudaVersion, flags);
+        wrap(symbol, pfn);
     return result;
 }

@@ -1,21 +1,15 @@
 """The library as the loader and the driver's look-ups see it."""
 
-import os
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import GIB, MIB
-from harness.install import SOURCE
+from harness.headers import CUDA_HOOKS, SYMBOLS, read_headers, unknown_forms, unreviewed_members
+from harness.install import build
 from harness.preload import Shell, free_bytes, library, numbers, preloading
-
-CALLS = (SOURCE / "client/preload/calls.h").read_text()
-CUDA_HOOKS = re.findall(r"X\((cu\w+), (cu\w+), (\d+), (\w*)\)", CALLS)
-NVML_HOOKS = re.findall(r"X\((\w+)\)", re.search(r"define NVML_HOOKS.*?\n\n", CALLS, re.S)[0])
-SYMBOLS = {symbol for symbol, *_ in CUDA_HOOKS} | set(NVML_HOOKS)
 
 # Prints the file that each function lies in.
 WHERE = """
@@ -38,21 +32,7 @@ def python(machine, script, *libraries):
 
 
 def headers():
-    folder = Path(os.environ["GPUBROKER_BUILD"], "cuda-headers")
-    return "".join((folder / name).read_text() for name in ("cuda.h", "cudaTypedefs.h", "nvml.h"))
-
-
-def unknown_forms(text):
-    """The forms of wrapped calls that `text` has and the library lacks, older ones aside."""
-    unknown = set()
-    for name in {name for _, name, _, _ in CUDA_HOOKS}:
-        known = {(int(version), end) for _, each, version, end in CUDA_HOOKS if each == name}
-        for version, end in re.findall(rf"\*\s*PFN_{name}_v(\d+)(\w*)\)", text):
-            if int(version) >= min(known)[0] and (int(version), end) not in known:
-                unknown.add(f"PFN_{name}_v{version}{end}")
-    for name in {re.sub(r"_.*", "", symbol) for symbol in SYMBOLS}:
-        unknown |= set(re.findall(rf"\b{name}_v\d\b(?!\.)", text)) - SYMBOLS
-    return unknown
+    return read_headers(build() / "cuda-headers")
 
 
 def test_the_headers_have_no_newer_form_of_a_wrapped_call():
@@ -70,6 +50,17 @@ def test_the_headers_have_no_newer_form_of_a_wrapped_call():
 )
 def test_a_newer_form_would_be_noticed(line, form):
     assert unknown_forms(f"{line}\n") == {form}
+
+
+def test_the_headers_have_no_new_member_of_an_enum_that_the_library_branches_on():
+    assert not unreviewed_members(headers()), "see REVIEWED_VALUES in harness/headers.py"
+
+
+@pytest.mark.parametrize("line", ["CU_NEW = 0x63,", "CU_NEW = 99, /* CU_NOT = 1 } */"])
+@pytest.mark.parametrize("enum", ["CUmemLocationType", "CUgraphNodeType", "CUarray_format"])
+def test_a_new_member_would_be_noticed(enum, line):
+    text = re.sub(rf"enum {enum}_enum \{{", rf"\g<0>{line}", headers())
+    assert unreviewed_members(text) == {"CU_NEW"}
 
 
 def test_only_the_hooks_are_exported(new_machine):
@@ -105,6 +96,18 @@ for name, version in ("cuMemAlloc", 98000), ("cuMemAlloc", 99000), ("cuMemFree",
     assert found == [library().name, "libfuture-driver.so", library().name]
 
 
+def test_an_old_drivers_answer_to_a_new_version_is_wrapped_as_the_form_that_it_is(
+    new_machine, prefix
+):
+    script = f"""
+driver, hooks = c.CDLL("{prefix}/test-modules/libfuture-driver.so"), c.CDLL({str(library())!r})
+for version in 3020, 13000, -1:
+    found = proc_address(driver, "cuCtxCreate", version)
+    print(found.value == c.cast(hooks.cuCtxCreate_v2, c.c_void_p).value)
+"""
+    assert python(new_machine(None), script, library()) == ["True"] * 3
+
+
 def test_a_program_that_probes_for_a_call_finds_only_what_the_driver_has(machine, prefix):
     script = """
 finds = c.CDLL(None).finds
@@ -117,10 +120,10 @@ print(finds(b"cuInit"), finds(b"nvmlDeviceGetMemoryInfo"))
     assert python(machine, script, library(), prober) == ["0", "1", "0"]
 
 
-@pytest.mark.parametrize("build", ["installed", "unoptimised"])
-def test_rtld_next_goes_on_from_its_caller(new_machine, prefix, build):
+@pytest.mark.parametrize("kind", ["installed", "unoptimised"])
+def test_rtld_next_goes_on_from_its_caller(new_machine, prefix, kind):
     machine = new_machine(None)
-    hook = library() if build == "installed" else prefix / "test-modules/libpreload-unoptimised.so"
+    hook = library() if kind == "installed" else prefix / "test-modules/libpreload-unoptimised.so"
     link = prefix / "test-modules/libnext-link.so"
     links = [shutil.copy(link, machine.folder / f"link{n}.so") for n in range(4)]
     script = "print(c.CDLL(None).links_from_here(100))"

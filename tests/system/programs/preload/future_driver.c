@@ -1,4 +1,8 @@
-/* A driver from after the library was built, whose CUDA 99 has a new form of cuMemAlloc. */
+/*
+ * A driver that differs from the library's headers. Its CUDA 99 has a new form of cuMemAlloc, it
+ * has only an old form of cuCtxCreate, and the cuMemFree that it hands out is not the one it
+ * exports.
+ */
 #define __CUDA_API_VERSION_INTERNAL
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -23,11 +27,24 @@ CUresult cuMemFree_v2(CUdeviceptr dptr)
     return dptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+static CUresult free_through_layer(CUdeviceptr dptr)
+{
+    return cuMemFree_v2(dptr);
+}
+
+CUresult cuCtxCreate_v2(CUcontext *pctx, unsigned int flags, CUdevice dev)
+{
+    *pctx = NULL;
+    return flags || dev ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
 {
     if (strcmp(symbol, "cuMemAlloc") == 0)
         *pfn = cudaVersion >= 99000 ? (void *)cuMemAlloc_v3 : (void *)cuMemAlloc_v2;
+    else if (strcmp(symbol, "cuCtxCreate") == 0)
+        *pfn = cuCtxCreate_v2;
     else
-        *pfn = strcmp(symbol, "cuMemFree") == 0 ? cuMemFree_v2 : NULL;
+        *pfn = strcmp(symbol, "cuMemFree") == 0 ? free_through_layer : NULL;
     return *pfn && !flags ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
