@@ -91,7 +91,7 @@ static void refuse(const struct ledger *ledger, struct lease *lease, struct draw
         draw->position.paused_bytes = 0;
 }
 
-static void judge(const struct ledger *ledger, struct lease *lease, struct holder *holder,
+static void judge(struct ledger *ledger, struct lease *lease, struct holder *holder,
                   struct draw_call *call)
 {
     struct draw *draw = &holder->draws[call->slot];
@@ -100,13 +100,9 @@ static void judge(const struct ledger *ledger, struct lease *lease, struct holde
     int64_t reach = reach_bytes(ledger, lease, draw, call->slot, &call->reason);
 
     call->granted = !asks || needed_bytes(draw, lease->shares[call->slot].card) <= reach;
-    if (!call->granted) {
+    if (!call->granted)
         refuse(ledger, lease, draw, call);
-        lease->shortfall = call->reason;
-        lease->shortfall_pid = holder->process.pid;
-    } else if (asks && lease->shortfall_pid == holder->process.pid) {
-        lease->shortfall = (struct reason){0};
-    }
+    shortfall_note_draw(ledger, holder, call);
 
     /* It has what it paused for, or the verdict still stands for a thread that has yet to ask. */
     if (call->granted &&

@@ -92,19 +92,17 @@ static int64_t with_room(int64_t bytes)
     return round_up(bytes + bytes * 15 / 100 + SPARE_BYTES, CHUNK_BYTES);
 }
 
-/* False if the run taught nothing. `run` comes with the size that its use suggests. */
-static bool learn(struct estimate *estimate, const struct lease *lease, struct past_run run)
+/* False if the run taught nothing. `run` has the size that its use suggests, and a need if starved.
+ */
+static bool learn(struct estimate *estimate, bool succeeded, struct past_run run)
 {
     const struct past_run *best = estimate_best_run(estimate);
-    bool starved = !lease->succeeded && !lease->must_stop && lease->shortfall.cause;
-
-    if (starved) {
-        run.needed_bytes = lease->shortfall.requested;
+    if (run.needed_bytes) {
         run.next_bytes = most(with_room(run.needed_bytes), run.lease_bytes + run.lease_bytes / 2);
         run.next_bytes = most(run.next_bytes, best ? best->next_bytes : 0);
     } else if (!run.peak_bytes) {
         return false; /* `train.py --help` says nothing about training. */
-    } else if (!lease->succeeded) {
+    } else if (!succeeded) {
         /* It was cut short, so the real peak may be any higher. */
         if (!best || run.peak_bytes <= best->peak_bytes || run.next_bytes <= best->next_bytes)
             return false;
@@ -120,6 +118,9 @@ static bool learn(struct estimate *estimate, const struct lease *lease, struct p
 void estimates_learn(struct ledger *ledger, struct lease *lease)
 {
     struct past_run run = {.ended_ms = ledger->now_ms};
+    struct shortfall shortfall = lease_shortfall(ledger, lease);
+    if (!lease->succeeded && !lease->must_stop && !shortfall.doubtful)
+        run.needed_bytes = shortfall.reason.requested;
     FOR_EACH_SLOT (slot, lease) {
         const struct share *share = &lease->shares[slot];
         run.lease_bytes = most(run.lease_bytes, share->bytes);
@@ -130,7 +131,7 @@ void estimates_learn(struct ledger *ledger, struct lease *lease)
         run.next_bytes = most(run.next_bytes, most(with_room(share->peak_bytes), demand_bytes));
     }
     for (enum key_kind key = 0; key < KEY_COUNT; key++) {
-        if (lease->estimates[key] && learn(lease->estimates[key], lease, run)) {
+        if (lease->estimates[key] && learn(lease->estimates[key], lease->succeeded, run)) {
             mark_changed(ledger, lease, CHANGED_RECORD | CHANGED_ESTIMATES);
             ledger->recheck_queue = ledger->queue_stale = true;
         }

@@ -126,29 +126,6 @@ void note_allowance(const struct ledger *ledger, struct lease *lease, int slot)
         most(share->bytes, least(share->taken_bytes, most(share->allowed_bytes, limit_bytes)));
 }
 
-/* A job that has no room for a buffer has hit its cap, as much as one that is refused a draw. */
-void note_buffer_outcome(struct lease *buffer)
-{
-    struct lease *job = buffer->parent;
-    const struct reason *reason = &buffer->reason;
-    if (!job || buffer->request.kind != KIND_BUFFER || !buffer->holders)
-        return;
-    uint32_t pid = buffer->holders->process.pid;
-
-    if (buffer->granted_ms && job->shortfall_pid == pid) {
-        job->shortfall = (struct reason){0};
-    } else if (!buffer->granted_ms && reason->cause == CAUSE_PARENT && reason->card) {
-        int slot = lease_slot_on(job, reason->card);
-        const struct share *share = &job->shares[slot];
-        job->shortfall = (struct reason){.cause = CAUSE_OVER_LEASE,
-                                         .requested = share->taken_bytes + reason->requested,
-                                         .limit = share->bytes,
-                                         .card = share->card,
-                                         .slot = slot};
-        job->shortfall_pid = pid;
-    }
-}
-
 /*
  * Paused jobs go ahead of new work. One who holds a buffer is not new, and may be who they wait
  * for.

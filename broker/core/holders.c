@@ -29,6 +29,7 @@ struct holder *ledger_adopt(struct ledger *ledger, struct lease *lease, struct p
 
 static void holder_free(struct ledger *ledger, struct holder *holder)
 {
+    shortfall_keep(holder);
     DL_DELETE(holder->lease->holders, holder);
     DL_DELETE2(ledger->holders_by_pid[holder->process.pid % PID_BUCKETS], holder, prev_alike,
                next_alike);

@@ -141,10 +141,15 @@ int64_t quota_room_to_grow(const struct ledger *ledger, const struct lease *leas
 int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
                            struct reason *reason);
 void note_allowance(const struct ledger *ledger, struct lease *lease, int slot);
-void note_buffer_outcome(struct lease *buffer);
 bool yields_to_paused(const struct ledger *ledger, const struct lease *lease);
 void forget_silent_pauses(struct ledger *ledger, struct lease *lease);
 int64_t pause_lapse_ms(const struct lease *lease);
+
+/* shortfall.c */
+void shortfall_note_draw(struct ledger *ledger, struct holder *holder,
+                         const struct draw_call *call);
+void shortfall_note_buffer(struct ledger *ledger, const struct lease *buffer);
+void shortfall_keep(const struct holder *leaving);
 
 /* deadlock.c */
 void break_deadlocks(struct ledger *ledger);

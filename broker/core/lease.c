@@ -159,7 +159,7 @@ void lease_grant(struct ledger *ledger, struct lease *lease)
     if (lease->request.kind == KIND_RESERVATION)
         holders_free(ledger, lease);
     lease_move(ledger, lease, STATE_GRANTED);
-    note_buffer_outcome(lease);
+    shortfall_note_buffer(ledger, lease);
     idle_note_work(ledger, lease);
     mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_DECISION | CHANGED_GRANTED);
 }
@@ -208,7 +208,7 @@ void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome)
     lease->ended_ms = ledger->now_ms;
     lease->position = 0;
     if (lease->state == STATE_WAITING) {
-        note_buffer_outcome(lease);
+        shortfall_note_buffer(ledger, lease);
         holders_free(ledger, lease);
         finish(ledger, lease);
         return;

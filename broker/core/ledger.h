@@ -151,6 +151,8 @@ struct draw_call {
     int slot;
     struct position position;
     bool measure, starved;
+    enum refusal_state refusal_state;
+    bool refusal_reported;
 
     /* The answer. */
     bool granted;
@@ -171,6 +173,9 @@ struct draw_call {
 /* True once the call is answered. Until then, call again after each of the card's reports. */
 bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,
                  struct draw_call *call);
+
+/* The last refusal that one of a job's processes has not got past. */
+struct shortfall lease_shortfall(const struct ledger *ledger, const struct lease *lease);
 
 /* Resizing and sharing. Like a draw, each is called until it returns true. */
 

@@ -218,6 +218,16 @@ struct position {
     bool more_context;
 };
 
+/* A refusal of memory that a job has not got past. */
+struct shortfall {
+    struct reason reason; /* it has no cause if there is none */
+    uint32_t pid;
+    int64_t refused_ms;
+    uint64_t refused_at;
+    bool doubtful; /* the job went on, so this may have nothing to do with how it ends */
+    bool reported; /* on the process's stderr */
+};
+
 struct draw {
     struct position position;
     bool reported;         /* since this broker started */
@@ -234,6 +244,7 @@ struct draw {
     uint64_t changed_at;
     int64_t heard_ms;
     bool deadlocked; /* its pause is over, and it has yet to hear why */
+    struct shortfall shortfall;
 };
 
 struct holder {
@@ -338,9 +349,8 @@ struct lease {
     card_set too_small; /* for an automatic size: its program would see less there than elsewhere */
     bool succeeded;
     bool paused;
-    struct reason shortfall; /* the last refusal that `shortfall_pid` did not get past */
-    uint32_t shortfall_pid;
-    bool pinned; /* for one search for deadlock */
+    struct shortfall shortfall; /* of a buffer, or of a process that has left */
+    bool pinned;                /* for one search for deadlock */
 
     bool booked;
     int64_t booked_bytes, booked_wanted_bytes;

@@ -19,7 +19,7 @@ typedef uint64_t card_set;
 #define ALL_CARDS UINT64_MAX
 #define NOT_A_CARD (-1)
 
-/* These five have the numbers that broker.proto gives them. */
+/* These six have the numbers that broker.proto gives them. */
 
 enum kind {
     KIND_BUFFER = 1,
@@ -78,6 +78,13 @@ enum sizing {
     SIZING_FIRST_RUN,
     SIZING_LEARNED,
     SIZING_SIMILAR
+};
+
+enum refusal_state {
+    REFUSAL_STATE_UNSPECIFIED,
+    REFUSAL_STATE_STANDING,
+    REFUSAL_STATE_DOUBTFUL,
+    REFUSAL_STATE_OVERCOME
 };
 
 struct reason {

@@ -13,6 +13,7 @@ SAME_NUMBER(OUTCOME, FAILED);
 SAME_NUMBER(CAUSE, IDLE);
 SAME_NUMBER(HEALTH, BROKEN);
 SAME_NUMBER(SIZING, SIMILAR);
+SAME_NUMBER(REFUSAL_STATE, OVERCOME);
 SAME_NUMBER(SCOPE, GROUP);
 SAME_NUMBER(FIELD, GROUP_MEM);
 
@@ -98,10 +99,14 @@ static void add_use(const struct ledger *ledger, const struct lease *lease, int 
 static bool add_shortfall(const struct broker *broker, struct arena *arena,
                           const struct lease *lease, PB(Lease) *message)
 {
-    const struct reason *shortfall = &lease->shortfall;
-    message->gpus[shortfall->slot]->needed_bytes = (uint64_t)shortfall->requested;
-    message->shortfall =
-        encode_reason(arena, shortfall, word_shortfall(broker, lease, shortfall).text);
+    struct shortfall shortfall = lease_shortfall(broker->ledger, lease);
+    const struct reason *reason = &shortfall.reason;
+    if (!reason->cause)
+        return true;
+    message->gpus[reason->slot]->needed_bytes = (uint64_t)reason->requested;
+    message->shortfall_doubtful = shortfall.doubtful;
+    message->shortfall_reported = shortfall.reported;
+    message->shortfall = encode_reason(arena, reason, word_shortfall(broker, lease, reason).text);
     return message->shortfall;
 }
 
@@ -182,7 +187,7 @@ PB(Lease) *encode_record(const struct broker *broker, struct arena *arena,
         ok = APPEND(arena, message, gpus, encode_share(arena, record, slot));
 
     const struct lease *lease = ledger_find(broker->ledger, image->id);
-    if (ok && lease && lease->shortfall.cause)
+    if (ok && lease)
         ok = add_shortfall(broker, arena, lease, message);
     if (ok && lease && image->state != STATE_ENDED)
         ok = add_live_parts(broker, arena, lease, caller, message);

@@ -153,6 +153,8 @@ static bool read_draw(struct call *call, const struct lease *lease)
 
     draw->measure = request->measure;
     draw->starved = request->starved;
+    draw->refusal_state = (enum refusal_state)request->refusal_state;
+    draw->refusal_reported = request->refusal_reported;
     draw->position = (struct position){
         .used_bytes = (int64_t)request->used_bytes,
         .managed_bytes = (int64_t)request->managed_bytes,

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "broker_process.h"
 #include "channel.h"
 #include "job_env.h"
 #include "notice.h"
@@ -191,6 +192,8 @@ static PB(DrawReply) *send_position(const struct account *account, struct failur
     request.measure = account->measure_next;
     request.starved = account->starved_claims > 0;
     request.paused_bytes = MIN(account->paused_bytes, MAX_BYTES);
+    request.refusal_state = account->refusal.state;
+    request.refusal_reported = account->refusal.reported;
     return call_broker("Draw", &request, failure);
 }
 
@@ -222,11 +225,13 @@ static void take_reply(struct account *account, const PB(DrawReply) *reply)
     note_largest_outsider(&account->note, reply);
     account->may_pause = reply->may_pause;
     account->cause = reply->reason ? reply->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
-    problem_set(&account->refusal, "%s", reply->reason ? reply->reason->message : "");
+    problem_set(&account->reason, "%s", reply->reason ? reply->reason->message : "");
 
     account->told_bytes = account->used_bytes + (reply->granted ? account->claimed_bytes : 0);
     account->peak_bytes = account->used_bytes;
     account->answered = true;
+    if (!account->refusal.open)
+        account->refusal.state = PB_ENUM(REFUSAL_STATE, UNSPECIFIED);
     account->news = account->measure_next = account->lease_ended = false;
 }
 
@@ -252,7 +257,7 @@ static bool decide_alone(struct account *account)
     account->may_pause =
         !account->lease_ended && account->lease_bytes + short_bytes <= account->gpu->max_bytes;
     account->cause = PB_ENUM(CAUSE, UNSPECIFIED);
-    problem_set(&account->refusal, "%s", account->may_pause ? "the broker is away" : "");
+    problem_set(&account->reason, "%s", account->may_pause ? "the broker is away" : "");
     return short_bytes <= 0;
 }
 
@@ -322,6 +327,11 @@ void account_report_peak(struct account *account)
         account_draw(account, true);
 }
 
+struct problem account_describe_broker(void)
+{
+    return describe_broker_process(&channel);
+}
+
 /* The lock may never come, if a signal handler calls exit in the thread that holds it. */
 __attribute__((destructor)) static void report_at_exit(void)
 {
@@ -336,7 +346,8 @@ __attribute__((destructor)) static void report_at_exit(void)
     slabs_drop_empty();
     deadline_ms = EXIT_DEADLINE_MS;
     for (struct account *account = accounts; account < accounts + job.gpu_count; account++) {
-        if (account->contexts)
+        refusal_report_at_exit(account);
+        if (account->contexts || account->news)
             account_draw(account, true);
         else
             account_report_peak(account);

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "job.h"
+#include "refusal.h"
 #include "units.h"
 #include "wire.h"
 
@@ -57,7 +58,9 @@ struct account {
     /* When the last draw was refused. */
     bool may_pause; /* the job may grow that far, once there is room */
     PB(Cause) cause;
-    struct problem refusal; /* in the broker's words, or empty */
+    struct problem reason; /* in the broker's words, or empty */
+
+    struct refusal refusal;
 
     int64_t first_context_bytes;
     int64_t most_unseen_bytes; /* that the program has been shown, with its contexts as they are */
@@ -102,6 +105,9 @@ void account_settle(struct account *account);
 
 /* Tells the broker of a peak that it has not heard of. */
 void account_report_peak(struct account *account);
+
+/* A line that keeps the daemon from being taken for a neighbour. */
+struct problem account_describe_broker(void);
 
 /* Sizes come from the program, so these stop at MAX_BYTES, which no lease reaches. */
 static inline int64_t bounded(uint64_t bytes)

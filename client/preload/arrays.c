@@ -61,6 +61,7 @@ static CUresult record(const struct target *target, struct claim *claim, CUresul
     if (result == CUDA_SUCCESS) {
         struct block block = context_block(target, BLOCK_OPAQUE, (uintptr_t)handle, bytes);
         block_add(&block);
+        refusal_note_allocation(claim->account, bytes);
     }
     claim_close(claim);
     books_unlock();

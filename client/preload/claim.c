@@ -16,7 +16,17 @@
 enum {
     SHORTEST_NAP_MS = 50,
     LONGEST_NAP_MS = 200,
+    SAME_NEED_MS = 2000, /* what is asked for so soon after a refusal is another try at it */
 };
+
+/*
+ * The last pause that ended without its memory. Programs ask again, or for less, and would pause at
+ * every try: so those that follow closely end at once, in the same way.
+ */
+static struct {
+    int64_t stands_until_ms;
+    bool interrupted;
+} failed_pause;
 
 static void set_aside(const struct claim *claim, int sign)
 {
@@ -44,25 +54,60 @@ static struct problem describe(const struct claim *claim)
     return words;
 }
 
-static void say_refused(const struct claim *claim)
+static void refuse(const struct claim *claim, enum topic topic, const struct problem *line)
+{
+    refusal_begin(claim->account, wanted_bytes(claim), topic, line);
+}
+
+/* For what no pause could cure, or none is made for. */
+static void refuse_outright(const struct claim *claim)
 {
     const struct account *account = claim->account;
     int64_t left_bytes = account_left_bytes(account) - (account->claimed_bytes - claim->bytes);
+    struct problem line = {""};
     if (account->lease_ended)
         notice_rarely(TOPIC_PAST_LEASE,
                       "out of memory: %s. Start this program with a `gpubroker run` of its own",
                       account->note.text);
-    else if (account->gpu->max_bytes && *account->refusal.text)
-        notice_rarely(account->cause == PB_ENUM(CAUSE, DEADLOCK) ? TOPIC_DEADLOCK
-                                                                 : TOPIC_PAST_LEASE,
-                      "out of memory: the job cannot grow by %s on GPU %d: %s",
-                      describe(claim).text, account->gpu->index, account->refusal.text);
+    else if (account->gpu->max_bytes && *account->reason.text)
+        problem_set(&line, "the job cannot grow by %s on GPU %d: %s", describe(claim).text,
+                    account->gpu->index, account->reason.text);
     else
-        notice_rarely(TOPIC_PAST_LEASE,
-                      "out of memory: %s would go past the job's lease of %s on GPU %d, which has "
-                      "%s left: run it with a larger --mem",
-                      describe(claim).text, format_size(account->lease_bytes).text,
-                      account->gpu->index, format_size(MAX(left_bytes, 0)).text);
+        problem_set(&line, "%s would go past the job's lease of %s on GPU %d, which has %s left",
+                    describe(claim).text, format_size(account->lease_bytes).text,
+                    account->gpu->index, format_size(MAX(left_bytes, 0)).text);
+    refuse(claim, account->cause == PB_ENUM(CAUSE, DEADLOCK) ? TOPIC_DEADLOCK : TOPIC_PAST_LEASE,
+           &line);
+}
+
+static bool follows_failed_pause(void)
+{
+    return monotonic_ms() < failed_pause.stands_until_ms;
+}
+
+/* For a pause that has ended without its memory, or one that is not made because another just has.
+ */
+static void refuse_after_pause(const struct claim *claim, bool to_grow)
+{
+    const struct account *account = claim->account;
+    struct unit_text patience = format_duration(this_job()->max_pause_ms);
+    struct problem line = {""};
+    if (to_grow)
+        problem_set(&line,
+                    "the job could not grow by %s on GPU %d in %s: %s. --max-pause sets how long "
+                    "to wait",
+                    describe(claim).text, account->gpu->index, patience.text, account->reason.text);
+    else
+        problem_set(&line,
+                    "the driver did not give %s on GPU %d in %s, though the lease has room%s%s. "
+                    "--max-pause sets how long to wait",
+                    format_size_up(wanted_bytes(claim)).text, account->gpu->index, patience.text,
+                    *account->note.text ? ": " : "", account->note.text);
+
+    /* One who pressed Ctrl-C knows why. */
+    refuse(claim, to_grow ? TOPIC_PAUSE_OVER : TOPIC_STARVED,
+           failed_pause.interrupted ? &(struct problem){""} : &line);
+    failed_pause.stands_until_ms = monotonic_ms() + SAME_NEED_MS;
 }
 
 /* The claim is open, and only the code that follows can close it: so no cancelling here. */
@@ -103,53 +148,56 @@ static void say_resumed(int64_t since_ms)
     notice("going on after a pause of %s", format_duration(monotonic_ms() - since_ms).text);
 }
 
-static void say_interrupted(void)
+static void say_given_up(int64_t since_ms, bool interrupted)
 {
-    notice("out of memory: the pause was interrupted");
+    notice("the pause %s after %s, without the memory", interrupted ? "was interrupted" : "ended",
+           format_duration(monotonic_ms() - since_ms).text);
 }
 
-/* Asks until the job may grow, or must not wait any longer. It says how that ends. */
+/* Asks until the job may grow, or must not wait any longer. */
 static bool ask_until_grown(struct claim *claim, unsigned interrupt_mark)
 {
     struct account *account = claim->account;
-    struct unit_text patience = format_duration(this_job()->max_pause_ms);
     int64_t since_ms = monotonic_ms();
-    bool announced = false;
+    bool announced = false, interrupted = false;
 
-    while (!draw_again(account, false)) {
+    while (!interrupted) {
+        if (draw_again(account, false)) {
+            if (announced)
+                say_resumed(since_ms);
+            return true;
+        }
         int64_t waited_ms = monotonic_ms() - since_ms;
-        if (!account->may_pause) {
-            say_refused(claim);
-            return false;
-        }
-        if (waited_ms >= this_job()->max_pause_ms) {
-            notice_rarely(TOPIC_PAUSE_OVER,
-                          "out of memory: the job could not grow by %s on GPU %d in %s: %s. "
-                          "--max-pause sets how long to wait",
-                          describe(claim).text, account->gpu->index, patience.text,
-                          account->refusal.text);
-            return false;
-        }
+        if (!account->may_pause || waited_ms >= this_job()->max_pause_ms)
+            break;
         if (!announced)
-            notice("paused for up to %s, to grow by %s on GPU %d: %s", patience.text,
-                   describe(claim).text, account->gpu->index, account->refusal.text);
+            notice("paused for up to %s, to grow by %s on GPU %d: %s",
+                   format_duration(this_job()->max_pause_ms).text, describe(claim).text,
+                   account->gpu->index, account->reason.text);
         announced = true;
 
         step_aside(claim);
         nap(waited_ms);
         step_back(claim);
-        if (interrupted_since(interrupt_mark)) {
-            say_interrupted();
-            return false;
-        }
+        interrupted = interrupted_since(interrupt_mark);
     }
     if (announced)
-        say_resumed(since_ms);
-    return true;
+        say_given_up(since_ms, interrupted);
+    if (account->may_pause) {
+        failed_pause.interrupted = interrupted;
+        refuse_after_pause(claim, true);
+    } else {
+        refuse_outright(claim);
+    }
+    return false;
 }
 
 static bool pause_to_grow(struct claim *claim)
 {
+    if (follows_failed_pause()) {
+        refuse_after_pause(claim, true);
+        return false;
+    }
     int64_t bytes = wanted_bytes(claim);
     claim->account->paused_bytes += bytes;
     bool grown = ask_until_grown(claim, interrupt_watch());
@@ -164,8 +212,9 @@ static bool pause_to_grow(struct claim *claim)
 static bool appeal(struct claim *claim)
 {
     struct account *account = claim->account;
-    /* Only a job that may grow can pause, and so need be told from a caching allocator. */
-    bool may_be_cache = claim->cacheable && account->gpu->max_bytes;
+    /* It costs a walk of the stack, and matters only before a pause, or a line that is not kept. */
+    bool may_be_cache =
+        claim->cacheable && (account->gpu->max_bytes || refusals_are_told_at_once());
 
     step_aside(claim);
     if (claim->stream)
@@ -175,12 +224,14 @@ static bool appeal(struct claim *claim)
 
     if (draw_again(account, true))
         return true;
-    if (!account->may_pause)
-        say_refused(claim);
-    else if (!would_retry && pause_to_grow(claim))
+    if (!account->may_pause || would_retry)
+        refuse_outright(claim);
+    else if (pause_to_grow(claim))
         return true;
     if (may_be_cache)
         caching_note_refusal(claim);
+    if (!would_retry)
+        refusal_note_final(account);
     return false;
 }
 
@@ -214,28 +265,35 @@ static void say_paused(struct claim *claim)
         account->gpu->index, *account->note.text ? ": " : "", account->note.text);
 }
 
+static bool give_up_on_driver(const struct claim *claim)
+{
+    refuse_after_pause(claim, false);
+    refusal_note_final(claim->account);
+    return false;
+}
+
 /* False when the time is up, or after Ctrl-C. */
 static bool wait_for_memory(struct claim *claim)
 {
+    if (!claim->announced && follows_failed_pause())
+        return give_up_on_driver(claim);
+
     int64_t waited_ms = monotonic_ms() - claim->starved_since_ms;
-    if (waited_ms >= this_job()->max_pause_ms) {
-        notice_rarely(TOPIC_STARVED,
-                      "out of memory: the driver did not give %s on GPU %d in %s, though the lease "
-                      "has room%s%s. --max-pause sets how long to wait",
-                      format_size_up(wanted_bytes(claim)).text, claim->account->gpu->index,
-                      format_duration(this_job()->max_pause_ms).text,
-                      *claim->account->note.text ? ": " : "", claim->account->note.text);
-        return false;
+    bool interrupted = false;
+    if (waited_ms < this_job()->max_pause_ms) {
+        if (!claim->announced)
+            say_paused(claim);
+        books_unlock();
+        nap(waited_ms);
+        books_lock();
+        interrupted = interrupted_since(claim->interrupt_mark);
+        if (!interrupted)
+            return true;
     }
-    if (!claim->announced)
-        say_paused(claim);
-    books_unlock();
-    nap(waited_ms);
-    books_lock();
-    bool interrupted = interrupted_since(claim->interrupt_mark);
-    if (interrupted)
-        say_interrupted();
-    return !interrupted;
+    if (claim->announced)
+        say_given_up(claim->starved_since_ms, interrupted);
+    failed_pause.interrupted = interrupted;
+    return give_up_on_driver(claim);
 }
 
 bool claim_again(struct claim *claim, CUresult result)
@@ -281,10 +339,12 @@ void claim_close_context(struct claim *claim, bool made)
     claim->account->news |= claim->starved || claim->context;
     if (claim->announced)
         interrupt_unwatch();
-    if (made)
+    if (made) {
+        refusal_note_allocation(claim->account, claim->account->context_bytes);
         account_add_context(claim->account, 1);
-    else
+    } else {
         account_settle(claim->account);
+    }
 }
 
 void claim_close(struct claim *claim)

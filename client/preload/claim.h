@@ -5,7 +5,7 @@
  *         return CUDA_ERROR_OUT_OF_MEMORY;
  *     CUresult result = CLAIMED(&claim, DRIVER(...));
  *     books_lock();
- *     ...add to the account what the call took...
+ *     ...add to the account what the call took, and if it succeeded, refusal_note_allocation()...
  *     claim_close(&claim);
  *     books_unlock();
  */
@@ -36,7 +36,7 @@ struct claim {
 };
 
 /*
- * False, and says so, when it would go past the lease even with the pools trimmed. In a job that
+ * False when it would go past the lease even with the pools trimmed. In a job that
  * may grow, it first waits for room.
  */
 bool claim_open(struct claim *claim);

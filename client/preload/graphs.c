@@ -177,6 +177,8 @@ static CUresult start(PFN_cuGraphLaunch_v10000 function, CUgraphExec handle, CUs
     books_lock();
     for (int i = 0; i < open; i++) {
         graphs_recount(claims[i].account);
+        if (result == CUDA_SUCCESS)
+            refusal_note_allocation(claims[i].account, claims[i].most_bytes);
         claim_close(&claims[i]);
     }
     struct executable *executable = table_find(&executables, (uintptr_t)handle);

@@ -35,16 +35,17 @@ void notice(const char *format, ...)
     va_end(arguments);
 }
 
-void notice_rarely(enum topic topic, const char *format, ...)
+bool notice_rarely(enum topic topic, const char *format, ...)
 {
     static _Atomic int64_t rests_until_ms[TOPIC_COUNT];
     int64_t now_ms = monotonic_ms(), until_ms = rests_until_ms[topic];
     if (now_ms < until_ms ||
         !atomic_compare_exchange_strong(&rests_until_ms[topic], &until_ms, now_ms + REST_MS))
-        return;
+        return false;
 
     va_list arguments;
     va_start(arguments, format);
     write_line(format, arguments);
     va_end(arguments);
+    return true;
 }

@@ -45,6 +45,8 @@ static bool keep(const struct order *order, const struct target *target, struct 
         fits = claim_stretch(claim, block_cost(&block));
         if (fits && !slab_add(&block, target->context))
             block_add(&block);
+        if (fits)
+            refusal_note_allocation(claim->account, bytes);
     }
     claim_close(claim);
     books_unlock();
@@ -82,9 +84,18 @@ CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
 {
     bool filled = bytesize < PAGE_BYTES && slabs_in_use() &&
                   DRIVER(cuMemAlloc_v2, dptr, bytesize) == CUDA_SUCCESS;
-    if (filled && slab_count_in(*dptr, (int64_t)bytesize))
-        return CUDA_SUCCESS;
-    return allocate(&(struct order){BLOCK_PLAIN, dptr, bytesize, .height = 1, .filled = filled});
+    if (!filled || !slab_count_in(*dptr, (int64_t)bytesize))
+        return allocate(
+            &(struct order){BLOCK_PLAIN, dptr, bytesize, .height = 1, .filled = filled});
+
+    struct account *account = slab_account(*dptr);
+    if (account->refusal.open) {
+        books_lock();
+        refusal_note_allocation(account, (int64_t)bytesize);
+        account_settle(account);
+        books_unlock();
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned int flags)

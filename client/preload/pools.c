@@ -177,6 +177,7 @@ static bool keep(const struct order *order, struct claim *claim, CUresult result
             charge(pool, reserved);
             block_add(&(struct block){*order->address, .owner = pool->number, .kind = BLOCK_POOLED,
                                       .position = claim->account->position});
+            refusal_note_allocation(claim->account, bounded(order->bytes));
         }
     }
     claim_close(claim);

@@ -75,6 +75,11 @@ bool slab_count_in(uint64_t address, int64_t bytes)
     return page_of(address + bytes - 1) == page_of(address) && count_in(address, false);
 }
 
+struct account *slab_account(uint64_t address)
+{
+    return account_at(slab_of(address)->position);
+}
+
 static bool count_out(uint64_t address, uint64_t unless)
 {
     struct slab *slab = slab_of(address);

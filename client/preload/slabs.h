@@ -14,6 +14,9 @@ bool slabs_in_use(void);
 bool slab_count_in(uint64_t address, int64_t bytes);
 bool slab_count_out(uint64_t address);
 
+/* Without the lock, for a block that is counted in. */
+struct account *slab_account(uint64_t address);
+
 /* Without the lock, after the driver's free of a block that was counted out. */
 void slab_free_end(uint64_t address, CUresult result);
 

@@ -70,8 +70,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     CUresult result = CLAIMED(&claim, DRIVER(cuMemCreate, handle, size, prop, flags));
 
     books_lock();
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
         record(*handle, target.account, USE_DEVICE, bounded(size));
+        refusal_note_allocation(target.account, bounded(size));
+    }
     claim_close(&claim);
     books_unlock();
     return result;

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -83,9 +84,42 @@ def test_after_the_longest_pause_it_gets_the_ordinary_error(machine, broker):
     job = cuda_job(machine, f"{BURSTING} --max-pause 200ms", "context")
     reserve(machine, "--mem 5G")
     assert job.ask("alloc 4G") == REFUSED
-    assert said(job, "could not grow by 4 GiB on GPU 0 in 200ms")
+    assert said(job, "the pause ended after")
     assert not lease_of(broker, granted_id(job))["paused"]
-    assert job.ask("alloc 1G") == "ok"
+    job.finish()
+    assert said(job, "could not grow by 4 GiB on GPU 0 in 200ms")
+
+
+def let_the_need_pass():
+    """Only silence shows the library that the next request is a new need: 2 seconds of it."""
+    time.sleep(2.1)
+
+
+def test_an_allocator_that_steps_down_pauses_once_and_a_later_need_pauses_again(machine, broker):
+    shell = Shell(machine, f"{BURSTING} --max-pause 200ms").do("start()")
+    reserve(machine, "--mem 5G")
+    sizes = "range(6 * GIB, 0, -512 * MIB)"
+    assert shell(f"next(size for size in {sizes} if not d.cuMemAlloc(size)[0])") == 2 * GIB
+    assert len(said(shell.process, "paused")) == 1
+
+    let_the_need_pass()
+    assert shell("cu.MemFree(cu.MemAlloc(64 * MIB)) or cu.MemAlloc(2 * GIB)") == OUT_OF_MEMORY
+    assert len(said(shell.process, "paused")) == 2
+
+
+@pytest.mark.parametrize("family", ["plain", "pools", "virtual", "graphs"])
+def test_a_call_that_is_tried_again_pauses_once_and_still_gets_room_that_came_free(
+    machine, broker, family
+):
+    probe = start_job(machine, f"{BURSTING} --max-pause 200ms", "preload-probe", "linked")
+    numbers(probe, "alloc plain 1536M")
+    reserve(machine, "--mem 5G")
+    for line in [*3 * [f"alloc {family} 2G"], "clear", f"alloc {family} 2G"]:
+        probe.send(line)
+    assert [probe.stdout.read_line() for _ in range(5)] == [*3 * [REFUSED], "ok", "ok"]
+    assert probe.finish() == 0
+    assert len(said(probe, "paused")) == 1
+    assert not said(probe, "out of memory")
 
 
 def test_other_threads_go_on_during_a_pause(machine, broker):
@@ -134,7 +168,8 @@ def test_ctrl_c_ends_a_pause_in_any_thread_and_other_signals_do_not(machine, bro
     shell = Shell(machine, BURSTING).do(
         "import signal; from threading import Thread; start(); seen = []",
         "for number in (2, 10): signal.signal(number, lambda number, _: seen.append(number))",
-        "allocate = lambda: start() or seen.append(d.cuMemAlloc(4 * GIB)[0].name)",
+        "ask = lambda: d.cuMemAlloc(4 * GIB)[0]",
+        "allocate = lambda: start() or seen.append((ask() and ask()).name)",
     )
     pid = shell("os.getpid()")
     neighbour = reserve(machine, "--mem 5G")
@@ -142,7 +177,9 @@ def test_ctrl_c_ends_a_pause_in_any_thread_and_other_signals_do_not(machine, bro
     os.kill(pid, signal.SIGINT)
     shell.process.stdout.read_line()
     assert set(shell("seen")) == {2, OUT_OF_MEMORY}
+    assert len(said(shell.process, "paused")) == len(said(shell.process, "interrupted")) == 1
 
+    let_the_need_pass()
     shell("seen.clear()")
     pause(shell.process, call)
     os.kill(pid, signal.SIGUSR1)
@@ -175,8 +212,8 @@ def test_of_two_jobs_that_wait_for_each_other_the_younger_is_refused(
     second.send("alloc 3G")
 
     assert younger.stdout.read_line() == REFUSED
-    assert said(younger, "deadlock")
     younger.finish()
+    assert said(younger, "deadlock")
     assert older.stdout.read_line() == "ok"
 
 
@@ -228,12 +265,23 @@ def test_a_known_allocator_pauses_only_when_its_cache_is_not_enough(machine, bro
     assert shell.process.stdout.read_line() == "0"
 
 
+@pytest.mark.parametrize("setup", ["None", "cache.use_pieces()"])
+def test_a_known_allocator_that_is_asked_for_less_and_less_pauses_once(machine, broker, setup):
+    shell, _neighbour = framework(machine, "libc10_cuda.so", f"{BURSTING} --max-pause 200ms")
+    shell(setup)
+    assert shell("next(n for n in range(6, 0, -1) if not cache.allocate(n * GIB))") == 1
+    assert shell.process.finish() == 0
+    assert len(said(shell.process, "paused")) == 1
+    assert not said(shell.process, "out of memory")
+
+
 def test_an_unknown_allocator_pauses_once_and_is_known_from_then_on(machine, broker):
     shell, _neighbour = framework(machine, "libhomemade.so", f"{BURSTING} --max-pause 200ms")
     train(shell, 6)
     assert shell("cache.count_retries()") == 5
     assert len(said(shell.process, "paused")) == 1
 
+    let_the_need_pass()
     assert shell("cu.MemAlloc(3 * GIB)") == OUT_OF_MEMORY
     assert len(said(shell.process, "paused")) == 2, "another library still pauses"
 

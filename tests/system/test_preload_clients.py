@@ -13,6 +13,7 @@ def test_cuda_bindings_allocates_copies_and_hits_the_cap(machine, broker):
     shell.do("cu.MemcpyDtoH(back, block, 6)")
     assert shell("back.decode()") == "leased"
     assert shell("cu.MemAlloc(GIB)") == OUT_OF_MEMORY
+    shell.process.finish()
     assert len(said(shell.process, "1 GiB would go past the job's lease of 2 GiB")) == 1
 
 

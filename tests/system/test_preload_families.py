@@ -44,8 +44,10 @@ def test_each_family_fills_the_lease_is_refused_and_fills_it_again(new_machine, 
     _, probe, lease = probe_on_a_fully_leased_card(new_machine, way)
     for family in FAMILIES:
         fill_and_clear(probe, family, lease - CONTEXT)
+    assert probe.ask("alloc plain 64G") == f"error {OUT_OF_MEMORY}"
+    probe.finish()
     (line,) = said(probe, "out of memory")
-    assert f"64 MiB would go past the job's lease of {lease // MIB} MiB on GPU 0" in line
+    assert f"64 GiB would go past the job's lease of {lease // MIB} MiB on GPU 0" in line
     assert not said(probe, "paused")
 
 

@@ -147,8 +147,20 @@ def test_when_an_outsider_wins_a_hand_over_the_job_pauses_until_it_has_left(new_
 def test_after_the_longest_pause_the_job_gets_the_error_and_loses_nothing(new_machine):
     job, _ = lose_a_hand_over(new_machine, "--mem 3G --max-pause 100ms", "2G")
     assert job.stdout.read_line() == f"error {OUT_OF_MEMORY}"
-    assert said(job, "the driver did not give 2 GiB on GPU 0 in 100ms")
     assert free_bytes(job) == 3 * GIB - CONTEXT
+    job.finish()
+    assert said(job, "the driver did not give 2 GiB on GPU 0 in 100ms")
+
+
+def test_a_program_that_steps_down_pauses_once_for_a_driver_that_gives_nothing(machine, broker):
+    shell = Shell(machine, "--mem 4G --max-pause 100ms").do("start()")
+    machine.run("gpubroker-sim", "--fault", "cuMemAlloc,fail=memory,program=python")
+    assert shell("[d.cuMemAlloc(n * GIB)[0].name for n in (3, 2, 1)]") == [OUT_OF_MEMORY] * 3
+    machine.run("gpubroker-sim", "--clear-faults")
+    shell.do("cu.MemAlloc(GIB)")
+    assert shell.process.finish() == 0
+    assert len(said(shell.process, "paused")) == 1
+    assert not said(shell.process, "out of memory")
 
 
 def test_a_pause_blames_nobody_who_was_not_measured_and_stops_no_other_thread(machine, broker):

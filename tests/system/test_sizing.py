@@ -245,9 +245,9 @@ def test_no_word_of_the_command_reaches_the_broker(machine, broker):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--mem 2G", "its lease was 2 GiB"),
-        ("--mem=2G --max-mem=3G", "its --max-mem was 3 GiB"),
-        ("--max-mem 3G", "3 GiB"),
+        ("--mem 2G", "the job's lease of 2 GiB"),
+        ("--mem=2G --max-mem=3G", "the 3 GiB of its --max-mem"),
+        ("--max-mem 3G", "the 3 GiB of its --max-mem"),
     ],
 )
 def test_a_failure_at_the_cap_ends_with_a_command_that_works(machine, broker, options, cause):
@@ -255,7 +255,7 @@ def test_a_failure_at_the_cap_ends_with_a_command_that_works(machine, broker, op
     failed = run_job(machine, f"--time 1h {options}", *command, status=1)
     *_, why, _, line = failed.stderr.splitlines()
     assert "it needed at least 4.3 GiB on GPU 0" in why
-    assert cause in why
+    assert failed.stderr.count(cause) == 1
     assert line.startswith("  gpubroker run --time 1h --mem 5G --max-mem ")
     machine.run("sh", "-c", line)
 
@@ -291,8 +291,8 @@ def test_a_need_past_the_quota_is_told_so_and_given_no_command(machine, broker):
 def test_a_failure_after_a_pause_names_what_was_in_the_way(machine, broker):
     neighbour = reserve(machine, "--mem 28G")
     failed = train(machine, "8G", "--mem 2G --max-mem 16G --max-pause 0", status=1)
-    (why,) = (line for line in failed.stderr.splitlines() if "the job failed" in line)
-    assert f"lease {neighbour}" in why
+    (why,) = (line for line in failed.stderr.splitlines() if f"(lease {neighbour})" in line)
+    assert "could not grow" in why
 
 
 def test_a_refusal_that_the_job_got_past_is_not_blamed(machine, broker):

@@ -177,6 +177,23 @@ TEST(a_failure_at_the_cap_raises_the_estimate)
     destroy(world);
 }
 
+TEST(a_failure_long_after_a_refusal_is_not_put_down_to_it)
+{
+    struct world *world = create();
+    run(world, 4 * GIB, true);
+    uint64_t id = ask_unsized(world, ALICE, "");
+    struct lease *lease = lease_of(world, id);
+    int64_t learned_bytes = size_of(world, id);
+    world_draw(world, id, lease->holders->process.pid,
+               (struct draw_call){.position.more_bytes = 40 * GIB});
+    assert_false(lease_shortfall(world->ledger, lease).doubtful);
+    world_pass(world, MINUTE_MS);
+    assert_true(lease_shortfall(world->ledger, lease).doubtful);
+    work(world, id, 0, false);
+    assert_int_equal(run(world, 4 * GIB, true), learned_bytes);
+    destroy(world);
+}
+
 TEST(a_need_that_could_never_be_granted_is_clipped_and_refuses_nothing)
 {
     struct world *world = create();
@@ -327,6 +344,7 @@ int main(void)
         cmocka_unit_test(a_run_that_uses_no_gpu_teaches_nothing),
         cmocka_unit_test(a_peak_that_does_not_recur_is_forgotten),
         cmocka_unit_test(a_failure_at_the_cap_raises_the_estimate),
+        cmocka_unit_test(a_failure_long_after_a_refusal_is_not_put_down_to_it),
         cmocka_unit_test(a_need_that_could_never_be_granted_is_clipped_and_refuses_nothing),
         cmocka_unit_test(a_program_that_takes_a_part_of_what_it_sees_gets_the_same_each_time),
         cmocka_unit_test(the_ceiling_is_an_even_part_of_the_quota_whatever_was_learned),

@@ -144,6 +144,40 @@ TEST(pauses_that_a_running_job_can_end_are_no_deadlock)
     world_destroy(world);
 }
 
+static struct shortfall tell(struct world *world, uint64_t id, struct draw_call call)
+{
+    world_draw(world, id, lease_of(world, id)->holders->process.pid, call);
+    return lease_shortfall(world->ledger, lease_of(world, id));
+}
+
+TEST(a_refusal_stands_until_the_process_says_that_it_got_past_it)
+{
+    struct world *world = WORLD(false, CARD(16));
+    uint64_t id = ask(world, job_of(ALICE, 4 * GIB));
+    draw(world, id, 0, 5 * GIB, false);
+    struct draw_call call = {.position.more_bytes = MIB, .refusal_state = REFUSAL_STATE_STANDING};
+    struct shortfall shortfall = tell(world, id, call);
+    assert_int_equal(shortfall.reason.requested, 5 * GIB);
+    assert_false(shortfall.doubtful);
+
+    assert_true(
+        tell(world, id, (struct draw_call){.refusal_state = REFUSAL_STATE_DOUBTFUL}).doubtful);
+    shortfall = tell(world, id, (struct draw_call){.refusal_state = REFUSAL_STATE_OVERCOME});
+    assert_int_equal(shortfall.reason.cause, CAUSE_NONE);
+    world_destroy(world);
+}
+
+TEST(a_process_that_says_nothing_of_its_refusal_gets_past_it_with_its_next_grant)
+{
+    struct world *world = WORLD(false, CARD(16));
+    uint64_t id = ask(world, job_of(ALICE, 4 * GIB));
+    draw(world, id, 0, 5 * GIB, false);
+    assert_int_equal(tell(world, id, (struct draw_call){0}).reason.cause, CAUSE_OVER_LEASE);
+    struct shortfall shortfall = tell(world, id, (struct draw_call){.position.more_bytes = GIB});
+    assert_int_equal(shortfall.reason.cause, CAUSE_NONE);
+    world_destroy(world);
+}
+
 static uint64_t buffer_for(struct world *world, uint32_t pid, uint32_t thread, int64_t bytes)
 {
     struct request request = buffer_of(ALICE, bytes);
@@ -256,6 +290,9 @@ int main(void)
         cmocka_unit_test(growth_takes_nothing_that_is_drained_for_a_waiter),
         cmocka_unit_test(of_two_jobs_that_pause_for_each_other_the_younger_is_refused),
         cmocka_unit_test(pauses_that_a_running_job_can_end_are_no_deadlock),
+        cmocka_unit_test(a_refusal_stands_until_the_process_says_that_it_got_past_it),
+        cmocka_unit_test(
+            a_process_that_says_nothing_of_its_refusal_gets_past_it_with_its_next_grant),
         cmocka_unit_test(of_two_callers_that_wait_for_each_others_buffer_the_younger_is_refused),
         cmocka_unit_test(a_thread_may_wait_for_what_another_thread_holds),
         cmocka_unit_test(waiting_for_ones_own_quota_is_a_deadlock_too),

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "broker_process.h"
 #include "cards.h"
 #include "remedy.h"
 #include "report.h"
@@ -142,8 +143,10 @@ void advise_after_shortfall(struct channel *channel, const PB(Lease) *lease,
 {
     char *const *command = typed->command;
     struct remedy remedy = find_remedy(channel, lease, typed->mem && strchr(typed->mem, ','));
+    if (!lease->shortfall_reported)
+        complain("%s", describe_broker_process(channel).text);
     complain("%s", remedy.cause.text);
-    complain("%s", remedy.next.text);
+    complain("%s%s", lease->shortfall_doubtful ? "if that was the cause, " : "", remedy.next.text);
     if (!*remedy.mem)
         return;
 

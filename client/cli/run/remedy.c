@@ -62,15 +62,22 @@ static const PB(Share) *short_share(const PB(Lease) *lease)
 static void name_cause(struct problem *cause, const PB(Lease) *lease, const PB(Share) *share)
 {
     const PB(Reason) *shortfall = lease->shortfall;
-    if (shortfall->cause != PB_ENUM(CAUSE, OVER_LEASE)) {
+    struct unit_text needed = format_size_up(shortfall->requested);
+    if (lease->shortfall_reported) {
+        /* What stood in its way is a line or two above. */
+        problem_set(cause, "it needed at least %s on GPU %" PRIu32, needed.text, share->index);
+    } else if (shortfall->cause != PB_ENUM(CAUSE, OVER_LEASE)) {
         problem_set(cause, "%s", shortfall->message);
     } else {
         problem_set(cause, "it needed at least %s on GPU %" PRIu32 ", and its %s was %s",
-                    format_size_up(shortfall->requested).text, share->index,
+                    needed.text, share->index,
                     shortfall->limit > (int64_t)share->bytes ? "--max-mem" : "lease",
                     format_size(shortfall->limit).text);
     }
-    problem_prefix(cause, "the job failed after it was refused memory");
+    problem_prefix(cause, lease->shortfall_doubtful
+                              ? "the job went on after one allocation was refused, so this may be "
+                                "unrelated to its failure"
+                              : "the job failed after it was refused memory");
 }
 
 /* It was stopped at its first refusal, so it may need any amount more: hence --max-mem as well. */

@@ -1,0 +1,67 @@
+#include "refusal.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "account.h"
+#include "job_env.h"
+
+/* What a dying program may allocate on its way out: a page or two, or some dozens of blocks. */
+#define PARTING_BYTES (2 * PAGE_BYTES)
+#define LEAST_BLOCK_BYTES (PARTING_BYTES / 64)
+
+bool refusals_are_told_at_once(void)
+{
+    return getenv(JOB_LAZY_VARIABLE);
+}
+
+void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
+                   const struct problem *line)
+{
+    struct refusal *refusal = &account->refusal;
+    refusal->state = PB_ENUM(REFUSAL_STATE, STANDING);
+    refusal->awaited_bytes = MIN(bytes, PARTING_BYTES);
+    refusal->line = *line;
+    refusal->topic = topic;
+    refusal->reported = false;
+    refusal->open = true;
+}
+
+static void report(struct account *account, const char *advice)
+{
+    struct refusal *refusal = &account->refusal;
+    if (!*refusal->line.text)
+        return;
+    if (notice_rarely(refusal->topic, "out of memory: %s%s", refusal->line.text, advice))
+        notice_rarely(TOPIC_BROKER_PROCESS, "%s", account_describe_broker().text);
+    refusal->line.text[0] = '\0';
+    refusal->reported = account->news = true;
+}
+
+void refusal_note_final(struct account *account)
+{
+    /* `run` gives its advice as the job ends, which is too late for this one. */
+    bool fixed_size = !account->gpu->max_bytes && account->refusal.topic == TOPIC_PAST_LEASE;
+    if (refusals_are_told_at_once())
+        report(account, fixed_size ? ": run it with a larger --mem" : "");
+}
+
+void refusal_note_allocation(struct account *account, int64_t bytes)
+{
+    struct refusal *refusal = &account->refusal;
+    if (!refusal->open || !bytes)
+        return;
+    refusal->awaited_bytes -= MAX(bytes, LEAST_BLOCK_BYTES);
+    refusal->open = refusal->awaited_bytes > 0;
+    refusal->line.text[0] = '\0';
+
+    PB(RefusalState) state =
+        refusal->open ? PB_ENUM(REFUSAL_STATE, DOUBTFUL) : PB_ENUM(REFUSAL_STATE, OVERCOME);
+    account->news |= state != refusal->state;
+    refusal->state = state;
+}
+
+void refusal_report_at_exit(struct account *account)
+{
+    report(account, "");
+}
