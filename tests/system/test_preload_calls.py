@@ -40,6 +40,7 @@ def test_the_primary_context_is_counted_once_and_until_its_last_release(shell):
 def test_a_context_that_does_not_fit_is_refused_as_one(shell):
     shell.do(f"cu.MemAlloc({LEFT - 200 * MIB})")
     assert shell("cu.CtxCreate(None, 0, 0)") == OUT_OF_MEMORY
+    shell.process.finish()
     assert said(shell.process, "a CUDA context of 300 MiB would go past")
 
 
