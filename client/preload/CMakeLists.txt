@@ -5,7 +5,8 @@ target_link_libraries(preload_base PUBLIC channel)
 
 add_library(preload_hooks OBJECT
     account.c arrays.c blocks.c caching.c claim.c contexts.c devices.c doors.c driver.c footprint.c
-    graphs.c interrupt.c lazy.c notice.c plain.c pools.c refusal.c slabs.c views.c virtual.c visible.c)
+    graphs.c interrupt.c lazy.c notice.c plain.c pools.c refusal.c slabs.c views.c virtual.c
+    visible.c)
 target_link_libraries(preload_hooks PUBLIC
     preload_base dep::cuda dep::uthash Threads::Threads ${CMAKE_DL_LIBS})
 # A hook that the library hands out or calls is its own, whatever else is preloaded.

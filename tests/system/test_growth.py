@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import ALICE, BOB, GIB, MIB, Holder, wait_until
+from harness import ALICE, BOB, GIB, Holder, wait_until
 from harness.install import prefix
 from harness.jobs import cuda_job, granted_id, reserve, start_job, waiting_id
 from harness.preload import OUT_OF_MEMORY, Shell, numbers, said

@@ -1,4 +1,4 @@
-"""What is said of a refused allocation: nothing if the job gets past it, and once if it does not."""
+"""What is said of a refused allocation: nothing if the job gets past it, and else once."""
 
 import shutil
 import signal
