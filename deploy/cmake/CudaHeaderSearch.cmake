@@ -21,9 +21,9 @@ if(NVCC)
     get_filename_component(nvcc_folder "${NVCC}" DIRECTORY)
     set(beside_nvcc "${nvcc_folder}/../include")
 endif()
+set(fetched "${CMAKE_CURRENT_LIST_DIR}/../../.deps/include")
 set(header_folders ${GPUBROKER_CUDA_HEADERS} "$ENV{CUDA_HOME}/include" "$ENV{CUDA_PATH}/include"
-    ${beside_nvcc} /usr/local/cuda/include /usr/include
-    "${CMAKE_CURRENT_LIST_DIR}/../../.deps/include")
+    ${beside_nvcc} /usr/local/cuda/include /usr/include "${fetched}")
 foreach(site_packages IN LISTS CMAKE_PREFIX_PATH)
     list(APPEND header_folders "${site_packages}/nvidia/cu${least_cuda_major}/include")
 endforeach()
@@ -49,6 +49,24 @@ if(NOT GPUBROKER_LIBRARY_ONLY)
     gpubroker_find_header(NVML_HEADER_DIR nvml.h NVML_API_VERSION ${least_cuda_major})
 endif()
 
+# The runtime's headers are only for the simulator's stand-in, which is left out without them.
+set(missing_runtimes "")
+foreach(major 13 12)
+    foreach(folder IN LISTS header_folders ITEMS "${fetched}/runtime-${major}")
+        if(EXISTS "${folder}/cuda_runtime_api.h" AND NOT RUNTIME_${major}_HEADER_DIR)
+            # 12.8 is the first that has all the calls which the stand-in defines.
+            file(STRINGS "${folder}/cuda_runtime_api.h" line
+                REGEX "^#define +CUDART_VERSION +(13...|120[89].)")
+            if(line MATCHES " ${major}")
+                get_filename_component(RUNTIME_${major}_HEADER_DIR "${folder}" ABSOLUTE)
+            endif()
+        endif()
+    endforeach()
+    if(NOT RUNTIME_${major}_HEADER_DIR)
+        list(APPEND missing_runtimes runtime-${major})
+    endif()
+endforeach()
+
 if(CMAKE_SCRIPT_MODE_FILE)
-    execute_process(COMMAND "${CMAKE_COMMAND}" -E echo ${missing_headers})
+    execute_process(COMMAND "${CMAKE_COMMAND}" -E echo ${missing_headers} ${missing_runtimes})
 endif()

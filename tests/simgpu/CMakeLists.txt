@@ -16,12 +16,30 @@ function(simulated_library target name)
     install(TARGETS ${target} LIBRARY DESTINATION "${GPUBROKER_PRIVATE_DIR}/sim")
 endfunction()
 
+set(stubs_folder "${CMAKE_CURRENT_SOURCE_DIR}/stubs")
+
+# Has stubs/generate make FILE from INPUT, and sets RESULT to its path.
+function(generate_stubs result file kind argument input)
+    set(output "${CMAKE_CURRENT_BINARY_DIR}/${file}")
+    add_custom_command(OUTPUT "${output}" VERBATIM
+        COMMAND "${stubs_folder}/generate" "${output}" ${kind} "${argument}"
+        DEPENDS "${stubs_folder}/generate" "${input}")
+    set(${result} "${output}" PARENT_SCOPE)
+endfunction()
+
+set(driver_headers "${PROJECT_BINARY_DIR}/cuda-headers")
+generate_stubs(driver_symbols driver_symbols.inc driver_symbols "${driver_headers}"
+    "${driver_headers}/cuda.h")
+generate_stubs(driver_names driver_names.inc driver_names "${driver_headers}"
+    "${driver_headers}/cudaTypedefs.h")
+
 simulated_library(sim_cuda cuda
     cuda/allocate.c cuda/array.c cuda/call.c cuda/capture.c cuda/context.c cuda/copy.c
     cuda/device.c cuda/entry_points.c cuda/error.c cuda/event.c cuda/executable.c cuda/graph.c
     cuda/graph_memory.c cuda/heap.c cuda/host.c cuda/ipc.c cuda/kernel.c cuda/memory.c
-    cuda/object.c cuda/pool.c cuda/region.c cuda/stream.c cuda/transfer.c cuda/virtual.c
-    cuda/work.c)
+    cuda/object.c cuda/pool.c cuda/refused.c cuda/region.c cuda/stream.c cuda/transfer.c
+    cuda/virtual.c cuda/work.c ${driver_symbols} ${driver_names})
+target_include_directories(sim_cuda PRIVATE stubs "${CMAKE_CURRENT_BINARY_DIR}")
 simulated_library(sim_nvml nvidia-ml
     nvml/activity.c nvml/device.c nvml/events.c nvml/system.c nvml/usage.c)
 
@@ -31,3 +49,29 @@ target_compile_definitions(gpubroker-sim PRIVATE
     BIN_TO_SIMULATOR="${GPUBROKER_BIN_TO_LIB}/gpubroker/sim")
 add_dependencies(gpubroker-sim sim_cuda sim_nvml)
 install(TARGETS gpubroker-sim)
+
+# What `gpubroker-sim --runtime` needs besides.
+add_custom_target(stand-ins ALL)
+
+# A drop-in for NVIDIA's libNAME.so.MAJOR. Sets `stand_in` to its target.
+function(stand_in name major)
+    set(target sim_${name}_${major})
+    add_library(${target} SHARED ${ARGN})
+    target_include_directories(${target} PRIVATE "${stubs_folder}")
+    set_target_properties(${target} PROPERTIES
+        OUTPUT_NAME ${name} SUFFIX .so.${major} LIBRARY_OUTPUT_DIRECTORY "${sim_output}/runtime")
+
+    # Programs ask for each symbol by a version, which is the library's own name in all but one.
+    string(REGEX REPLACE "^libnvshmem.*" NVSHMEM version "lib${name}.so.${major}")
+    set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.map")
+    file(CONFIGURE OUTPUT "${script}" CONTENT "${version} { global: *; };")
+    target_link_options(${target} PRIVATE
+        "LINKER:--version-script=${script}" LINKER:-Bsymbolic LINKER:-z,nodelete)
+
+    install(TARGETS ${target} LIBRARY DESTINATION "${GPUBROKER_PRIVATE_DIR}/sim/runtime")
+    add_dependencies(stand-ins ${target})
+    set(stand_in ${target} PARENT_SCOPE)
+endfunction()
+
+add_subdirectory(libraries)
+add_subdirectory(runtime)

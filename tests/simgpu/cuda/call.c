@@ -97,13 +97,23 @@ CUresult call_leave(CUresult result)
     return result;
 }
 
-void call_pause(void)
+void call_back(CUhostFn function, void *argument)
 {
     const char *symbol = running_symbol;
     pthread_mutex_unlock(&lock);
-    poll(NULL, 0, 1);
+    function(argument);
     pthread_mutex_lock(&lock);
     running_symbol = symbol;
+}
+
+static void nap(void *unused __attribute__((unused)))
+{
+    poll(NULL, 0, 1);
+}
+
+void call_pause(void)
+{
+    call_back(nap, NULL);
 }
 
 bool call_is_per_thread(void)

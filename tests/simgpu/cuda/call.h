@@ -19,6 +19,9 @@ CUresult call_leave(CUresult result);
 /* Lets other threads make calls for a moment. */
 void call_pause(void);
 
+/* Runs one of the program's functions, and lets other threads make calls meanwhile. */
+void call_back(CUhostFn function, void *argument);
+
 /* Whether the running call is a _ptsz or _ptds form, to which stream 0 is the thread's own. */
 bool call_is_per_thread(void);
 

@@ -3,11 +3,13 @@
 #include "graph.h"
 
 static LIST_HEAD(, stream) capturing;
+static uint64_t last_id;
 static _Thread_local CUstreamCaptureMode thread_mode;
 
 static CUresult spoil(struct stream *stream, CUresult result)
 {
-    stream->capture.invalidated = true;
+    for (struct stream *other = LIST_FIRST(&capturing); other; other = LIST_NEXT(other, capturing))
+        other->capture.invalidated |= other->capture.id == stream->capture.id;
     return result;
 }
 
@@ -66,18 +68,54 @@ CUresult capture_refuse_all(struct context *context)
     return CUDA_SUCCESS;
 }
 
-static struct graph *end_capture(struct stream *stream)
+CUresult capture_wait(struct stream *stream, uint64_t capture_id, uint64_t recorder_id)
 {
-    struct graph *graph = stream->capture.graph;
-    LIST_REMOVE(stream, capturing);
-    stream->capture = (struct capture){0};
-    return graph;
+    if (stream->capture.graph && stream->capture.id != capture_id)
+        return spoil(stream, capture_id ? CUDA_ERROR_STREAM_CAPTURE_MERGE
+                                        : CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    struct stream *recorder = LIST_FIRST(&capturing);
+    while (recorder && (recorder->id != recorder_id || recorder->capture.id != capture_id))
+        recorder = LIST_NEXT(recorder, capturing);
+    if (!recorder)
+        return CUDA_ERROR_CAPTURED_EVENT;
+
+    if (stream->capture.graph) {
+        recorder->capture.unjoined &= recorder == stream;
+    } else if (stream->role == STREAM_LEGACY) {
+        return spoil(recorder, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    } else {
+        stream->capture = recorder->capture;
+        stream->capture.forked = stream->capture.unjoined = true;
+        LIST_INSERT_HEAD(&capturing, stream, capturing);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Ends it in all of its streams. The graph is the caller's only on success. */
+static CUresult end_capture(struct capture capture)
+{
+    bool unjoined = false;
+    for (struct stream *other = LIST_FIRST(&capturing), *next; other; other = next) {
+        next = LIST_NEXT(other, capturing);
+        if (other->capture.id == capture.id) {
+            unjoined |= other->capture.unjoined;
+            LIST_REMOVE(other, capturing);
+            other->capture = (struct capture){0};
+        }
+    }
+    if (!capture.invalidated && !unjoined)
+        return CUDA_SUCCESS;
+    object_free(capture.graph);
+    return capture.invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                               : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
 }
 
 void capture_abandon(struct stream *stream)
 {
-    if (stream->capture.graph)
-        object_free(end_capture(stream));
+    if (stream->capture.graph) {
+        stream->capture.invalidated = true;
+        end_capture(stream->capture);
+    }
 }
 
 DRIVER_CALLS(cuStreamBeginCapture_v2, _ptsz, card_of_stream(handle), (CUstream, handle),
@@ -92,7 +130,7 @@ DRIVER_CALLS(cuStreamBeginCapture_v2, _ptsz, card_of_stream(handle), (CUstream, 
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->capture.graph)
         return CUDA_ERROR_ILLEGAL_STATE;
-    stream->capture = (struct capture){graph_new(), mode, pthread_self(), false};
+    stream->capture = (struct capture){graph_new(), mode, pthread_self(), .id = ++last_id};
     if (!stream->capture.graph)
         return CUDA_ERROR_OUT_OF_MEMORY;
     LIST_INSERT_HEAD(&capturing, stream, capturing);
@@ -111,12 +149,11 @@ DRIVER_CALLS(cuStreamEndCapture, _ptsz, card_of_stream(handle), (CUstream, handl
         return CUDA_ERROR_ILLEGAL_STATE;
     if (stream->capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED && !is_own(&stream->capture))
         return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-    if (stream->capture.invalidated) {
-        capture_abandon(stream);
-        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    }
-    *graph = (CUgraph)end_capture(stream);
-    return CUDA_SUCCESS;
+    if (stream->capture.forked)
+        return spoil(stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+    struct capture capture = stream->capture;
+    result = end_capture(capture);
+    return result ? result : ANSWER(graph, (CUgraph)capture.graph);
 }
 
 DRIVER_CALLS(cuStreamIsCapturing, _ptsz, card_of_stream(handle), (CUstream, handle),
@@ -132,6 +169,24 @@ DRIVER_CALLS(cuStreamIsCapturing, _ptsz, card_of_stream(handle), (CUstream, hand
         return ANSWER(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
     return ANSWER(status, stream->capture.graph ? CU_STREAM_CAPTURE_STATUS_ACTIVE
                                                 : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+/* Nodes run in the order in which they came, so the next has no dependencies to report. */
+DRIVER_CALLS(cuStreamGetCaptureInfo_v3, _ptsz, card_of_stream(handle), (CUstream, handle),
+             (CUstreamCaptureStatus *, status), (cuuint64_t *, id), (CUgraph *, graph),
+             (const CUgraphNode **, dependencies), (const CUgraphEdgeData **, edges),
+             (size_t *, dependency_count))
+{
+    struct stream *stream;
+    CUresult result = do_cuStreamIsCapturing(handle, status) ?: stream_find(handle, &stream);
+    if (result || *status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return result;
+    (void)ANSWER(id, stream->capture.id);
+    (void)ANSWER(graph, (CUgraph)stream->capture.graph);
+    (void)ANSWER(dependencies, NULL);
+    (void)ANSWER(edges, NULL);
+    (void)ANSWER(dependency_count, 0);
+    return CUDA_SUCCESS;
 }
 
 DRIVER_CALL(cuThreadExchangeStreamCaptureMode, NO_CARD, (CUstreamCaptureMode *, mode))

@@ -14,4 +14,7 @@ CUresult capture_refuse(struct stream *stream);
 /* The same for every stream of a context. */
 CUresult capture_refuse_all(struct context *context);
 
+/* Has `stream` wait for an event that was recorded in that capture, in the stream with that id. */
+CUresult capture_wait(struct stream *stream, uint64_t capture_id, uint64_t recorder_id);
+
 void capture_abandon(struct stream *stream);

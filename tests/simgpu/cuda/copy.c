@@ -101,6 +101,14 @@ DRIVER_CALLS(cuMemcpyDtoDAsync_v2, _ptsz, IN_CONTEXT, (CUdeviceptr, to), (CUdevi
     return copy(on_device(to), on_device(from), bytes, stream);
 }
 
+DRIVER_CALLS(cuMemcpyPeerAsync, _ptsz, IN_CONTEXT, (CUdeviceptr, to), (CUcontext, to_context),
+             (CUdeviceptr, from), (CUcontext, from_context), (size_t, bytes), (CUstream, stream))
+{
+    if (!to_context || !from_context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return copy(on_device(to), on_device(from), bytes, stream);
+}
+
 DRIVER_CALLS(cuMemsetD8_v2, _ptds, IN_CONTEXT, (CUdeviceptr, to), (unsigned char, value),
              (size_t, count))
 {

@@ -160,7 +160,7 @@ DRIVER_CALL(cuDeviceGetByPCIBusId, NO_CARD, (CUdevice *, device), (const char *,
     return found < 0 ? CUDA_ERROR_INVALID_DEVICE : ANSWER(device, found);
 }
 
-/* Any attribute that is not here is 0: the card lacks that feature. */
+/* The limits are an A100's. Any attribute that is not here is 0: the card lacks that feature. */
 static const int fixed_attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
     [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
@@ -170,6 +170,18 @@ static const int fixed_attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
     [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
     [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 * KIB,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 163 * KIB,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 164 * KIB,
+    [CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK] = KIB,
+    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK] = 65536,
+    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
+    [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = BLOCKS_PER_MULTIPROCESSOR,
+    [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1410000,
+    [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1215000,
+    [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120,
+    [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 40 * MIB,
+    [CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED] = true,
+    [CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED] = true,
     [CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY] = 64 * KIB,
     [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
     [CU_DEVICE_ATTRIBUTE_MAX_PITCH] = INT32_MAX,
@@ -220,4 +232,13 @@ DRIVER_CALL(cuDeviceComputeCapability, card_of(device), (int *, major), (int *, 
         return CUDA_ERROR_INVALID_DEVICE;
     CUresult result = ANSWER(major, CAPABILITY_MAJOR);
     return result ? result : ANSWER(minor, CAPABILITY_MINOR);
+}
+
+/* As between GeForce cards. Copies from one to another work all the same. */
+DRIVER_CALL(cuDeviceCanAccessPeer, card_of(device), (int *, can), (CUdevice, device),
+            (CUdevice, peer))
+{
+    if (card_of(device) == NO_CARD || card_of(peer) == NO_CARD)
+        return CUDA_ERROR_INVALID_DEVICE;
+    return ANSWER(can, false);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "call.h"
+#include "refused.h"
 
 #include <cudaTypedefs.h>
 
@@ -27,14 +28,7 @@ struct entry_point {
     ENTRY(name, suffix, version), \
     {#name, #name #suffix #form, \
      CHECKED(name##suffix##form, PFN_##name##_v##form_version##form), form_version, true}
-
-#define REFUSED(name, version) {#name, #name, refuse, version, false}
 /* clang-format on */
-
-static CUresult refuse(void)
-{
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
 
 /* Of the rows with one name, a later one is preferred. */
 static const struct entry_point entry_points[] = {
@@ -63,6 +57,7 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuCtxSetLimit, , 3010),
     ENTRY(cuCtxSynchronize, , 2000),
     ENTRY(cuCtxSynchronize, _v2, 13000),
+    ENTRY(cuDeviceCanAccessPeer, , 4000),
     ENTRY(cuDeviceComputeCapability, , 2000),
     ENTRY(cuDeviceGet, , 2000),
     ENTRY(cuDeviceGetAttribute, , 2000),
@@ -96,6 +91,9 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuEventQuery, , 2000),
     ENTRIES(cuEventRecord, , 2000, _ptsz, 7000),
     ENTRY(cuEventSynchronize, , 2000),
+    ENTRY(cuFuncGetAttribute, , 2020),
+    ENTRY(cuFuncSetAttribute, , 9000),
+    ENTRY(cuFuncSetCacheConfig, , 3000),
     ENTRY(cuGetErrorName, , 6000),
     ENTRY(cuGetErrorString, , 6000),
     ENTRY(cuGetProcAddress, , 11030),
@@ -106,6 +104,7 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuGraphCreate, , 10000),
     ENTRY(cuGraphDestroy, , 10000),
     ENTRY(cuGraphExecDestroy, , 10000),
+    ENTRY(cuGraphExecUpdate, _v2, 12000),
     ENTRY(cuGraphGetNodes, , 10000),
     ENTRY(cuGraphInstantiate, , 10000),
     ENTRY(cuGraphInstantiateWithFlags, , 11040),
@@ -118,11 +117,16 @@ static const struct entry_point entry_points[] = {
     ENTRIES(cuGraphUpload, , 11010, _ptsz, 11010),
     ENTRY(cuInit, , 2000),
     ENTRY(cuIpcCloseMemHandle, , 4010),
+    ENTRY(cuIpcGetEventHandle, , 4010),
     ENTRY(cuIpcGetMemHandle, , 4010),
+    ENTRY(cuIpcOpenEventHandle, , 4010),
     ENTRY(cuIpcOpenMemHandle, , 4010),
     ENTRY(cuIpcOpenMemHandle, _v2, 11000),
+    ENTRIES(cuLaunchHostFunc, , 10000, _ptsz, 10000),
     ENTRIES(cuLaunchKernel, , 4000, _ptsz, 7000),
     ENTRIES(cuLaunchKernelEx, , 11060, _ptsz, 11060),
+    ENTRY(cuLogsRegisterCallback, , 12090),
+    ENTRY(cuLogsUnregisterCallback, , 12090),
     ENTRY(cuMemAddressFree, , 10020),
     ENTRY(cuMemAddressReserve, , 10020),
     ENTRY(cuMemAlloc, , 2000),
@@ -168,6 +172,7 @@ static const struct entry_point entry_points[] = {
     ENTRIES(cuMemcpyDtoH, _v2, 3020, _ptds, 7000),
     ENTRIES(cuMemcpyHtoDAsync, _v2, 3020, _ptsz, 7000),
     ENTRIES(cuMemcpyHtoD, _v2, 3020, _ptds, 7000),
+    ENTRIES(cuMemcpyPeerAsync, , 4000, _ptsz, 7000),
     ENTRIES(cuMemsetD16Async, , 3020, _ptsz, 7000),
     ENTRIES(cuMemsetD16, _v2, 3020, _ptds, 7000),
     ENTRIES(cuMemsetD32Async, , 3020, _ptsz, 7000),
@@ -182,6 +187,8 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuModuleLoadDataEx, , 2010),
     ENTRY(cuModuleLoadFatBinary, , 2000),
     ENTRY(cuModuleUnload, , 2000),
+    ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor, , 6050),
+    ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, , 7000),
     ENTRY(cuPointerGetAttribute, , 4000),
     ENTRIES(cuStreamBeginCapture, _v2, 10010, _ptsz, 10010),
     ENTRY(cuStreamCreate, , 2000),
@@ -189,6 +196,7 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuStreamDestroy, , 2000),
     ENTRY(cuStreamDestroy, _v2, 4000),
     ENTRIES(cuStreamEndCapture, , 10000, _ptsz, 10000),
+    ENTRIES(cuStreamGetCaptureInfo, _v3, 12030, _ptsz, 12030),
     ENTRIES(cuStreamGetCtx, , 9020, _ptsz, 9020),
     ENTRIES(cuStreamGetCtx, _v2, 12050, _ptsz, 12050),
     ENTRIES(cuStreamGetDevice, , 12080, _ptsz, 12080),
@@ -200,38 +208,6 @@ static const struct entry_point entry_points[] = {
     ENTRIES(cuStreamWaitEvent, , 3020, _ptsz, 7000),
     ENTRIES(cuStreamWaitValue32, _v2, 11070, _ptsz, 11070),
     ENTRY(cuThreadExchangeStreamCaptureMode, , 10010),
-
-    /* NVIDIA's Python packages will not start on a driver that lacks any of these. */
-    REFUSED(cuCtxFromGreenCtx, 12040),
-    REFUSED(cuDevResourceGenerateDesc, 12040),
-    REFUSED(cuGraphChildGraphNodeGetGraph, 10000),
-    REFUSED(cuGraphExecUpdate, 12000),
-    REFUSED(cuGraphNodeFindInClone, 10000),
-    REFUSED(cuGraphNodeSetParams, 12020),
-    REFUSED(cuGraphReleaseUserObject, 11030),
-    REFUSED(cuGraphRetainUserObject, 11030),
-    REFUSED(cuGraphicsUnmapResources, 3000),
-    REFUSED(cuGraphicsUnregisterResource, 3000),
-    REFUSED(cuGreenCtxCreate, 12040),
-    REFUSED(cuGreenCtxDestroy, 12040),
-    REFUSED(cuGreenCtxStreamCreate, 12050),
-    REFUSED(cuIpcOpenEventHandle, 4010),
-    REFUSED(cuLaunchHostFunc, 10000),
-    REFUSED(cuLibraryGetKernel, 12000),
-    REFUSED(cuLibraryLoadData, 12000),
-    REFUSED(cuLibraryLoadFromFile, 12000),
-    REFUSED(cuLibraryUnload, 12000),
-    REFUSED(cuLinkDestroy, 5050),
-    REFUSED(cuMemPoolImportFromShareableHandle, 11020),
-    REFUSED(cuMemPoolImportPointer, 11020),
-    REFUSED(cuMemPoolSetAccess, 11020),
-    REFUSED(cuMipmappedArrayGetLevel, 5000),
-    REFUSED(cuSurfObjectCreate, 5000),
-    REFUSED(cuSurfObjectDestroy, 5000),
-    REFUSED(cuTexObjectCreate, 5000),
-    REFUSED(cuTexObjectDestroy, 5000),
-    REFUSED(cuUserObjectCreate, 11030),
-    REFUSED(cuUserObjectRelease, 11030),
     {0},
 };
 
@@ -269,6 +245,12 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
             continue;
         if (entry->version <= cudaVersion)
             *pfn = entry->function;
+        status = *pfn ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+    }
+    const struct refused_call *refused =
+        status == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND ? find_refused_call(symbol) : NULL;
+    if (refused && refused->version <= newest) {
+        *pfn = refused->version <= cudaVersion ? refused->function : NULL;
         status = *pfn ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
     }
     if (symbolStatus)

@@ -1,4 +1,4 @@
-/* Every call that the library has, and the CUDA version that brought it. */
+/* Every call that is simulated, and the CUDA version that brought it. */
 #pragma once
 
 #include <stdbool.h>

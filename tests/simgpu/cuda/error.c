@@ -43,6 +43,12 @@ static const struct error {
     ERROR(NOT_SUPPORTED, "operation not supported"),
     ERROR(STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing"),
     ERROR(STREAM_CAPTURE_INVALIDATED, "operation failed due to a previous error during capture"),
+    ERROR(STREAM_CAPTURE_MERGE, "operation would result in a merge of separate capture sequences"),
+    ERROR(STREAM_CAPTURE_UNMATCHED, "capture was not ended in the same stream as it began"),
+    ERROR(STREAM_CAPTURE_UNJOINED, "capturing stream has unjoined work"),
+    ERROR(STREAM_CAPTURE_ISOLATION, "dependency created on uncaptured work in another stream"),
+    ERROR(CAPTURED_EVENT,
+          "operation not permitted on an event last recorded in a capturing stream"),
     ERROR(STREAM_CAPTURE_IMPLICIT,
           "operation would make the legacy stream depend on a capturing blocking stream"),
     ERROR(STREAM_CAPTURE_WRONG_THREAD,
@@ -68,4 +74,19 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
 CUresult cuGetErrorString(CUresult error, const char **pStr)
 {
     return pStr && (*pStr = find(error)->description) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* The simulated driver logs nothing, so there is never anything to call back with. */
+
+DRIVER_CALL(cuLogsRegisterCallback, NO_CARD, (CUlogsCallback, function), (void *, argument),
+            (CUlogsCallbackHandle *, handle))
+{
+    if (handle)
+        *handle = (CUlogsCallbackHandle)function;
+    return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+DRIVER_CALL(cuLogsUnregisterCallback, NO_CARD, (CUlogsCallbackHandle, handle))
+{
+    return handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

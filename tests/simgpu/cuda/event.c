@@ -1,15 +1,19 @@
 /* Events. The time of each is when it was recorded, even if it completes later. */
+#include <string.h>
 #include <time.h>
 
 #include "capture.h"
 #include "pool.h"
 #include "work.h"
 
+#define SHARED_FLAGS (CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING)
+
 struct event {
     struct object object;
     struct context *context;
     unsigned flags;
     bool recorded;
+    uint64_t capture_id, stream_id; /* where it was last recorded */
     ticket mark;
     struct timespec time;
 };
@@ -24,7 +28,8 @@ static int card_of_event(CUevent handle)
 
 DRIVER_CALL(cuEventCreate, IN_CONTEXT, (CUevent *, handle), (unsigned, flags))
 {
-    if (!handle || flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING))
+    if (!handle || flags & ~(CU_EVENT_BLOCKING_SYNC | SHARED_FLAGS) ||
+        (flags & SHARED_FLAGS) == CU_EVENT_INTERPROCESS)
         return CUDA_ERROR_INVALID_VALUE;
     struct event *event = object_new(&event_type, &context_current()->owned);
     if (!event)
@@ -53,9 +58,10 @@ DRIVER_CALLS(cuEventRecord, _ptsz, card_of_event(handle), (CUevent, handle),
     struct event *event = object_find(&event_type, handle);
     if (!event || event->context != stream->context)
         return CUDA_ERROR_INVALID_HANDLE;
-    /* A capture that forks into other streams is not simulated. */
+    event->capture_id = stream->capture.id;
+    event->stream_id = stream->id;
     if (stream->capture.graph)
-        return CUDA_ERROR_NOT_SUPPORTED;
+        return CUDA_SUCCESS;
     event->recorded = true;
     clock_gettime(CLOCK_MONOTONIC, &event->time);
     return work_mark(stream, 0, &event->mark);
@@ -66,7 +72,7 @@ DRIVER_CALL(cuEventQuery, card_of_event(handle), (CUevent, handle))
     const struct event *event = object_find(&event_type, handle);
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
-    CUresult result = capture_check_unsafe_call();
+    CUresult result = event->capture_id ? CUDA_ERROR_CAPTURED_EVENT : capture_check_unsafe_call();
     return result || work_is_done(event->mark) ? result : CUDA_ERROR_NOT_READY;
 }
 
@@ -92,17 +98,17 @@ DRIVER_CALLS(cuStreamWaitEvent, _ptsz, card_of_stream(stream_handle), (CUstream,
                                                      : stream_find_for_work(stream_handle, &stream);
     if (result)
         return result;
-    if (!stream->capture.graph)
+    if (!stream->capture.graph && !event->capture_id)
         return work_mark(stream, event->mark, &(ticket){0});
-    if (!event->recorded || flags == CU_EVENT_WAIT_EXTERNAL)
+    if (!event->capture_id && (!event->recorded || flags == CU_EVENT_WAIT_EXTERNAL))
         return CUDA_SUCCESS;
-    stream->capture.invalidated = true;
-    return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    return capture_wait(stream, event->capture_id, event->stream_id);
 }
 
 static bool is_timed(const struct event *event)
 {
-    return event && event->recorded && !(event->flags & CU_EVENT_DISABLE_TIMING);
+    return event && event->recorded && !event->capture_id &&
+           !(event->flags & CU_EVENT_DISABLE_TIMING);
 }
 
 DRIVER_CALLS(cuEventElapsedTime, _v2, card_of_event(first), (float *, ms), (CUevent, first),
@@ -114,4 +120,23 @@ DRIVER_CALLS(cuEventElapsedTime, _v2, card_of_event(first), (float *, ms), (CUev
         return CUDA_ERROR_INVALID_HANDLE;
     return ANSWER(ms, (float)(end->time.tv_sec - start->time.tv_sec) * 1e3F +
                           (float)(end->time.tv_nsec - start->time.tv_nsec) / 1e6F);
+}
+
+DRIVER_CALL(cuIpcGetEventHandle, card_of_event(handle), (CUipcEventHandle *, opaque),
+            (CUevent, handle))
+{
+    const struct event *event = object_find(&event_type, handle);
+    if (!opaque || !event || !(event->flags & CU_EVENT_INTERPROCESS))
+        return CUDA_ERROR_INVALID_HANDLE;
+    memset(opaque, 0, sizeof(*opaque));
+    memcpy(opaque, &machine->identity, sizeof(machine->identity));
+    return CUDA_SUCCESS;
+}
+
+/* The other process's work was done when it was submitted, so this event is always complete. */
+DRIVER_CALL(cuIpcOpenEventHandle, IN_CONTEXT, (CUevent *, handle), (CUipcEventHandle, opaque))
+{
+    if (memcmp(&opaque, &machine->identity, sizeof(machine->identity)) != 0)
+        return CUDA_ERROR_INVALID_HANDLE;
+    return do_cuEventCreate(handle, SHARED_FLAGS);
 }

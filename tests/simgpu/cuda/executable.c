@@ -78,6 +78,16 @@ DRIVER_CALL(cuGraphExecDestroy, NO_CARD, (CUgraphExec, handle))
     return CUDA_SUCCESS;
 }
 
+/* A driver may turn down any update, and callers then instantiate the graph again. */
+DRIVER_CALL(cuGraphExecUpdate_v2, NO_CARD, (CUgraphExec, handle), (CUgraph, source),
+            (CUgraphExecUpdateResultInfo *, outcome))
+{
+    if (!object_find(&executable_type, handle) || !graph_find(source) || !outcome)
+        return CUDA_ERROR_INVALID_VALUE;
+    *outcome = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED};
+    return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+}
+
 static bool is_still_allocated(const struct step *step)
 {
     return step->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && region_at(step->allocation->span.base);

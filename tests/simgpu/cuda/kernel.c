@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
+#include "device.h"
 #include "events.h"
 #include "graph.h"
 #include "stream.h"
@@ -94,6 +96,51 @@ DRIVER_CALL(cuModuleGetFunction, IN_CONTEXT, (CUfunction *, handle), (CUmodule, 
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     return ANSWER(handle, (CUfunction)function);
+}
+
+/* Every kernel is the smallest that there can be, so only its limits are not 0. */
+DRIVER_CALL(cuFuncGetAttribute, IN_CONTEXT, (int *, value), (CUfunction_attribute, attribute),
+            (CUfunction, handle))
+{
+    static const int attributes[CU_FUNC_ATTRIBUTE_MAX] = {
+        [CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = MAX_BLOCK_THREADS,
+        [CU_FUNC_ATTRIBUTE_NUM_REGS] = 16,
+        [CU_FUNC_ATTRIBUTE_PTX_VERSION] = CAPABILITY_MAJOR * 10 + CAPABILITY_MINOR,
+        [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = CAPABILITY_MAJOR * 10 + CAPABILITY_MINOR,
+        [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 * KIB,
+    };
+    if (!object_find(&function_type, handle))
+        return CUDA_ERROR_INVALID_HANDLE;
+    return attribute < CU_FUNC_ATTRIBUTE_MAX ? ANSWER(value, attributes[attribute])
+                                             : CUDA_ERROR_INVALID_VALUE;
+}
+
+DRIVER_CALL(cuFuncSetAttribute, IN_CONTEXT, (CUfunction, handle), (CUfunction_attribute, attribute),
+            (int, value))
+{
+    return do_cuFuncGetAttribute(&value, attribute, handle);
+}
+
+DRIVER_CALL(cuFuncSetCacheConfig, IN_CONTEXT, (CUfunction, handle), (CUfunc_cache, config))
+{
+    return object_find(&function_type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+DRIVER_CALL(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, IN_CONTEXT, (int *, blocks),
+            (CUfunction, handle), (int, threads), (size_t, shared_bytes), (unsigned, flags))
+{
+    if (!object_find(&function_type, handle))
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (threads <= 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    return ANSWER(blocks, MIN(THREADS_PER_MULTIPROCESSOR / threads, BLOCKS_PER_MULTIPROCESSOR));
+}
+
+DRIVER_CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, IN_CONTEXT, (int *, blocks),
+            (CUfunction, handle), (int, threads), (size_t, shared_bytes))
+{
+    return do_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, handle, threads,
+                                                                   shared_bytes, 0);
 }
 
 CUresult kernel_take_hidden_memory(struct context *context)

@@ -77,6 +77,11 @@ CUresult memory_reach(struct memory *memory, int64_t offset, int64_t bytes, bool
     return CUDA_SUCCESS;
 }
 
+bool memory_is_blank(const struct memory *memory, int64_t offset)
+{
+    return !memory->share && !(memory->written && memory->written[offset / PAGE_BYTES]);
+}
+
 CUresult memory_clear(struct memory *memory, int64_t offset, int64_t bytes)
 {
     char *host;

@@ -34,6 +34,9 @@ void memory_finish(struct memory *memory);
 CUresult memory_reach(struct memory *memory, int64_t offset, int64_t bytes, bool writes,
                       char **host);
 
+/* Whether the page at `offset` is known to be all zeroes. */
+bool memory_is_blank(const struct memory *memory, int64_t offset);
+
 /* Zeroes the whole pages that start at `offset`, and gives their RAM back. */
 CUresult memory_clear(struct memory *memory, int64_t offset, int64_t bytes);
 

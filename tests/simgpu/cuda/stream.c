@@ -173,3 +173,16 @@ DRIVER_CALLS(cuStreamSynchronize, _ptsz, card_of_stream(handle), (CUstream, hand
     pools_synchronize(card);
     return CUDA_SUCCESS;
 }
+
+/* The caller waits for the stream, and runs the function itself. Host nodes are not simulated. */
+DRIVER_CALLS(cuLaunchHostFunc, _ptsz, card_of_stream(handle), (CUstream, handle),
+             (CUhostFn, function), (void *, argument))
+{
+    ticket mark;
+    CUresult result = function ? mark_end(handle, &mark) : CUDA_ERROR_INVALID_VALUE;
+    if (result)
+        return result;
+    work_await(mark);
+    call_back(function, argument);
+    return CUDA_SUCCESS;
+}

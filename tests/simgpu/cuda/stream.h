@@ -16,6 +16,9 @@ struct capture {
     CUstreamCaptureMode mode;
     pthread_t thread;
     bool invalidated;
+    uint64_t id;   /* the same in each of its streams; 0 while there is none */
+    bool forked;   /* the stream came in by waiting for an event */
+    bool unjoined; /* and no other stream has waited for it yet */
 };
 
 struct stream {

@@ -1,6 +1,7 @@
 #include "transfer.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "region.h"
 
@@ -36,8 +37,23 @@ static CUresult reach(CUdeviceptr address, size_t *bytes, bool writes, char **ho
                         host);
 }
 
+static bool is_blank(CUdeviceptr address)
+{
+    const struct region *region = region_at(address);
+    return region && region->memory &&
+           memory_is_blank(region->memory, offset_in_memory(region, address));
+}
+
+static size_t rest_of_page(CUdeviceptr address)
+{
+    return PAGE_BYTES - address % PAGE_BYTES;
+}
+
 static CUresult copy_piece(CUdeviceptr to, CUdeviceptr from, size_t *bytes)
 {
+    *bytes = MIN(*bytes, rest_of_page(from));
+    if (is_blank(from) && is_blank(to))
+        return CUDA_SUCCESS;
     char *source;
     char *target;
     CUresult result = reach(from, bytes, false, &source);
@@ -48,12 +64,10 @@ static CUresult copy_piece(CUdeviceptr to, CUdeviceptr from, size_t *bytes)
     return result;
 }
 
-/* Page by page, so that zeroing all of a large card takes none of the host's RAM. */
 static CUresult fill_piece(const struct transfer *fill, CUdeviceptr to, size_t *bytes)
 {
-    size_t rest_of_page = PAGE_BYTES - to % PAGE_BYTES;
-    if (*bytes > rest_of_page)
-        *bytes = rest_of_page;
+    if (!fill->pattern && is_blank(to))
+        return CUDA_SUCCESS;
     struct region *region = region_at(to);
     if (!fill->pattern && *bytes == PAGE_BYTES && region->memory)
         return memory_clear(region->memory, offset_in_memory(region, to), PAGE_BYTES);
@@ -78,12 +92,13 @@ CUresult transfer_check(const struct transfer *transfer, int card)
     return result;
 }
 
+/* Page by page, so that zeroing or copying what was never written takes none of the host's RAM. */
 CUresult transfer_run(const struct transfer *transfer, int card)
 {
     CUresult result = transfer_check(transfer, card);
     for (size_t done = 0, bytes; !result && done < transfer->bytes; done += bytes) {
-        bytes = transfer->bytes - done;
         CUdeviceptr to = transfer->to.address + done;
+        bytes = MIN(transfer->bytes - done, rest_of_page(to));
         result = transfer->pattern_bytes ? fill_piece(transfer, to, &bytes)
                                          : copy_piece(to, transfer->from.address + done, &bytes);
     }

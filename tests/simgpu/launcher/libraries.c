@@ -11,6 +11,11 @@
 
 #include "text.h"
 
+/* JAX's compiler must not choose kernels by timing them, or build graphs node by node. */
+#define XLA_WITHOUT_KERNELS                                          \
+    "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false " \
+    "--xla_gpu_enable_command_buffer="
+
 static const char *const library_names[] = {"libcuda.so.1", "libnvidia-ml.so.1"};
 enum {
     LIBRARY_COUNT = sizeof(library_names) / sizeof(*library_names),
@@ -35,7 +40,36 @@ static bool find_folder(char folder[PATH_MAX], struct problem *problem)
            problem_set(problem, "cannot find %s: %s", escaped(path).text, strerror(errno));
 }
 
-bool libraries_put_first(struct problem *problem)
+static bool prepend(const char *name, const char *item, const char *separator,
+                    struct problem *problem)
+{
+    const char *rest = getenv(name) ?: "";
+    char *joined;
+    if (asprintf(&joined, "%s%s%s", item, *rest ? separator : "", rest) < 0)
+        return problem_set(problem, "out of memory");
+    bool ok = setenv(name, joined, 1) == 0;
+    free(joined);
+    return ok || problem_set(problem, "out of memory");
+}
+
+static bool add_runtime(const char *folder, struct problem *problem)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof(path), "%s/runtime/libcudart.so.13", folder);
+    if (access(path, R_OK) != 0)
+        return problem_set(problem,
+                           "--runtime: cannot read %s: %s. It is built where cuda_runtime_api.h is "
+                           "found: run deploy/install-deps --pytorch, and build again",
+                           escaped(path).text, strerror(errno));
+    snprintf(path, sizeof(path), "%s/runtime/libsimaudit.so.1", folder);
+
+    /* Or the stand-in compiler's empty kernels would be kept, for a real card to load. */
+    setenv("USE_PYTORCH_KERNEL_CACHE", "0", true);
+    return prepend("LD_AUDIT", path, ":", problem) &&
+           prepend("XLA_FLAGS", XLA_WITHOUT_KERNELS, " ", problem);
+}
+
+bool libraries_put_first(bool with_runtime, struct problem *problem)
 {
     char folder[PATH_MAX];
     if (!find_folder(folder, problem))
@@ -45,14 +79,8 @@ bool libraries_put_first(struct problem *problem)
                            "LD_LIBRARY_PATH cannot name %s: move gpubroker to a folder with no "
                            "\":\" or \";\" in its path",
                            quoted(folder).text);
-
-    const char *rest = getenv("LD_LIBRARY_PATH");
-    char *joined;
-    if (asprintf(&joined, "%s%s%s", folder, rest && *rest ? ":" : "", rest ? rest : "") < 0)
-        return problem_set(problem, "out of memory");
-    bool ok = setenv("LD_LIBRARY_PATH", joined, 1) == 0;
-    free(joined);
-    return ok || problem_set(problem, "out of memory");
+    return prepend("LD_LIBRARY_PATH", folder, ":", problem) &&
+           (!with_runtime || add_runtime(folder, problem));
 }
 
 bool libraries_check_call(const char *call, struct problem *problem)

@@ -20,6 +20,7 @@ enum {
 
 enum {
     OPTION_SET = 256,
+    OPTION_RUNTIME,
     OPTION_FAULT,
     OPTION_CLEAR_FAULTS,
     OPTION_LIST_FAULTS,
@@ -32,6 +33,7 @@ struct request {
     struct fault_rule faults[MAX_FAULTS];
     int fault_count;
     struct xid_event xid;
+    bool with_runtime;
     bool sets_switches;
     bool clears_faults;
     bool lists_faults;
@@ -39,6 +41,8 @@ struct request {
 };
 
 static const struct argp_option options[] = {
+    {"runtime", OPTION_RUNTIME, NULL, 0,
+     "Stand in for the CUDA runtime, cuBLAS and the rest too, so that PyTorch and JAX run", 0},
     {"set", OPTION_SET, "KEY=VALUE", 0, "Set one of the switches below", 0},
     {"fault", OPTION_FAULT, "FAULT", 0, "Make a call fail, be slow or hang", 0},
     {"clear-faults", OPTION_CLEAR_FAULTS, NULL, 0, "End every fault, and let hung calls go on", 0},
@@ -74,6 +78,7 @@ static const char help[] =
     "  nth=N, card=N, program=NAME                               to which calls\n\n"
     "Examples:\n"
     "  gpubroker-sim 2x24G -- bash\n"
+    "  gpubroker-sim --runtime 24G -- python train.py\n"
     "  gpubroker-sim --set context=1G --set late=2s 4G,32G -- ./my-test\n"
     "  gpubroker-sim --fault cuMemAlloc,fail=memory,nth=3 8G -- ./my-test";
 
@@ -97,7 +102,8 @@ static bool take_fault(struct request *request, const char *text, struct problem
 static bool check_request(const struct request *request, struct problem *problem)
 {
     bool inspects = request->clears_faults || request->lists_faults || request->xid.xid;
-    if (!request->sizes.count && !request->sets_switches && (inspects || request->fault_count))
+    if (!request->sizes.count && !request->sets_switches && !request->with_runtime &&
+        (inspects || request->fault_count))
         return true;
     if (!request->command)
         return problem_set(problem, "give cards and a command, as in: gpubroker-sim 2x24G -- bash");
@@ -124,6 +130,9 @@ static error_t take_argument(int key, char *text, struct argp_state *state)
     case OPTION_SET:
         request->sets_switches = true;
         ok = parse_switch(text, &request->switches, &problem);
+        break;
+    case OPTION_RUNTIME:
+        request->with_runtime = true;
         break;
     case OPTION_FAULT:
         ok = take_fault(request, text, &problem);
@@ -193,7 +202,7 @@ int main(int argc, char **argv)
                                                "or give cards and a command");
         return fail(EX_UNAVAILABLE, &problem);
     }
-    if (request.command && (!libraries_put_first(&problem) ||
+    if (request.command && (!libraries_put_first(request.with_runtime, &problem) ||
                             !set_up_machine(&request.sizes, &request.switches, &problem)))
         return fail(EX_SOFTWARE, &problem);
     if (!change_faults(&request, &problem))

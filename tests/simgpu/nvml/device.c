@@ -152,8 +152,8 @@ nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned *isMigDev
     return answer_number(__func__, device, isMigDevice, false);
 }
 
-/* Monitors expect a card that lacks a sensor, but not a library that lacks the call. */
-static nvmlReturn_t lacks_sensor(const char *symbol, nvmlDevice_t device, const void *answer)
+/* Programs expect a card that lacks a sensor or a link, but not a library that lacks the call. */
+static nvmlReturn_t lacks_feature(const char *symbol, nvmlDevice_t device, const void *answer)
 {
     nvmlReturn_t result = enter_card(symbol, device, answer);
     return result == NVML_SUCCESS ? NVML_ERROR_NOT_SUPPORTED : result;
@@ -163,32 +163,70 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
                                       unsigned *temp)
 {
     (void)sensorType;
-    return lacks_sensor(__func__, device, temp);
+    return lacks_feature(__func__, device, temp);
 }
 
 nvmlReturn_t nvmlDeviceGetFanSpeed(nvmlDevice_t device, unsigned *speed)
 {
-    return lacks_sensor(__func__, device, speed);
+    return lacks_feature(__func__, device, speed);
 }
 
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *power)
 {
-    return lacks_sensor(__func__, device, power);
+    return lacks_feature(__func__, device, power);
 }
 
 nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *limit)
 {
-    return lacks_sensor(__func__, device, limit);
+    return lacks_feature(__func__, device, limit);
 }
 
 nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *utilization,
                                              unsigned *samplingPeriodUs)
 {
-    return lacks_sensor(__func__, device, samplingPeriodUs ? utilization : NULL);
+    return lacks_feature(__func__, device, samplingPeriodUs ? utilization : NULL);
 }
 
 nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned *utilization,
                                              unsigned *samplingPeriodUs)
 {
-    return lacks_sensor(__func__, device, samplingPeriodUs ? utilization : NULL);
+    return lacks_feature(__func__, device, samplingPeriodUs ? utilization : NULL);
+}
+
+/* The cards are on PCIe 4.0 x16, and have no NVLink. */
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned *currLinkGen)
+{
+    return answer_number(__func__, device, currLinkGen, 4);
+}
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *currLinkWidth)
+{
+    return answer_number(__func__, device, currLinkWidth, 16);
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,
+                                      nvmlEnableState_t *isActive)
+{
+    (void)link;
+    return lacks_feature(__func__, device, isActive);
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link,
+                                                 nvmlIntNvLinkDeviceType_t *pNvLinkDeviceType)
+{
+    (void)link;
+    return lacks_feature(__func__, device, pNvLinkDeviceType);
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link,
+                                                 nvmlPciInfo_t *pci)
+{
+    (void)link;
+    return lacks_feature(__func__, device, pci);
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *gpuFabricInfo)
+{
+    return lacks_feature(__func__, device, gpuFabricInfo);
 }

@@ -1,0 +1,33 @@
+# Each is made of its rows in stubs/library-calls, and of NAME.c if there is one.
+function(stand_in_library name)
+    generate_stubs(stubs ${name}_stubs.c library ${name} "${stubs_folder}/library-calls")
+    file(GLOB own_source ${name}.c)
+    foreach(major IN LISTS ARGN)
+        stand_in(${name} ${major} ${stubs} ${own_source})
+        # Two targets must not both run the generator.
+        if(first)
+            add_dependencies(${stand_in} ${first})
+        endif()
+        set(first ${stand_in})
+    endforeach()
+endfunction()
+
+stand_in_library(cublas 13 12)
+stand_in_library(cublasLt 13)
+stand_in_library(cudnn 9)
+stand_in_library(cufft 12)
+stand_in_library(cufile 0)
+stand_in_library(cupti 13)
+stand_in_library(curand 10)
+stand_in_library(cusolver 12)
+stand_in_library(cusparse 12)
+stand_in_library(cusparseLt 0)
+stand_in_library(nccl 2)
+stand_in_library(nvrtc 13)
+stand_in_library(nvshmem_host 3)
+
+# It runs in a namespace of its own, before any sanitizer could.
+stand_in(simaudit 1 audit.c)
+target_compile_options(${stand_in} PRIVATE -fno-sanitize=all)
+target_link_options(${stand_in} PRIVATE -fno-sanitize=all)
+target_link_libraries(${stand_in} PRIVATE ${CMAKE_DL_LIBS})
