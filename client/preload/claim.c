@@ -85,8 +85,7 @@ static bool follows_failed_pause(void)
     return monotonic_ms() < failed_pause.stands_until_ms;
 }
 
-/* For a pause that has ended without its memory, or one that is not made because another just has.
- */
+/* For a pause that has ended without its memory, or is skipped because another just has. */
 static void refuse_after_pause(const struct claim *claim, bool to_grow)
 {
     const struct account *account = claim->account;
