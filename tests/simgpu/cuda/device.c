@@ -7,6 +7,12 @@
 
 #include "text.h"
 
+/* From CUDA 13.5's header. Such a location has a byte for the device, and one for the domain. */
+enum {
+    LOCATION_LOCALITY_DOMAIN = 6,
+    LOCALITY_DOMAINS_SINCE = 13050,
+};
+
 static int visible_cards[MAX_GPUS];
 static int visible_count;
 
@@ -27,6 +33,21 @@ int card_at(const CUmemLocation *location)
 {
     return location && location->type == CU_MEM_LOCATION_TYPE_DEVICE ? card_of(location->id)
                                                                      : NO_CARD;
+}
+
+int domain_at(const CUmemLocation *location)
+{
+    const unsigned char *ids = (const unsigned char *)&location->id;
+    bool known = (int)location->type == LOCATION_LOCALITY_DOMAIN &&
+                 machine->switches.driver_version >= LOCALITY_DOMAINS_SINCE;
+    return known && ids[1] < LOCALITY_DOMAINS ? ids[1] : NO_DOMAIN;
+}
+
+int card_holding(const CUmemLocation *location)
+{
+    if (location && domain_at(location) != NO_DOMAIN)
+        return card_of(*(const unsigned char *)&location->id);
+    return card_at(location);
 }
 
 bool is_on_host(const CUmemLocation *location)

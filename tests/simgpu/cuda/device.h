@@ -16,4 +16,13 @@ CUdevice device_of(int card);
 
 /* NO_CARD unless `location` is a device. */
 int card_at(const CUmemLocation *location);
+
+/* A card's memory is in this many locality domains, which here share all of it. */
+#define LOCALITY_DOMAINS 2
+#define NO_DOMAIN (-1)
+int domain_at(const CUmemLocation *location);
+
+/* As card_at(), for the calls that also take a locality domain. */
+int card_holding(const CUmemLocation *location);
+
 bool is_on_host(const CUmemLocation *location);

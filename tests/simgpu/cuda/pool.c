@@ -17,6 +17,7 @@ struct pool {
     uint64_t threshold_bytes;
     int64_t max_bytes;
     bool forbids_reuse[REUSE_POLICIES];
+    bool is_default;
     bool destroyed; /* and kept only for its blocks */
 };
 
@@ -27,6 +28,7 @@ struct pooled {
 
 static struct object_list pools;
 static struct pool *default_pools[MAX_GPUS];
+static struct pool *domain_pools[MAX_GPUS][LOCALITY_DOMAINS];
 static struct pool *chosen_pools[MAX_GPUS];
 
 static const struct object_type pool_type = {sizeof(struct pool), NULL};
@@ -57,8 +59,8 @@ static struct pool *new_pool(int card)
 
 static struct pool *default_pool(int card)
 {
-    if (!default_pools[card])
-        default_pools[card] = new_pool(card);
+    if (!default_pools[card] && (default_pools[card] = new_pool(card)))
+        default_pools[card]->is_default = true;
     return default_pools[card];
 }
 
@@ -182,12 +184,12 @@ DRIVER_CALLS(cuMemFreeAsync, _ptsz, card_of_stream(handle), (CUdeviceptr, pointe
                : region_free(pointer);
 }
 
-DRIVER_CALL(cuMemPoolCreate, properties ? card_at(&properties->location) : NO_CARD,
+DRIVER_CALL(cuMemPoolCreate, properties ? card_holding(&properties->location) : NO_CARD,
             (CUmemoryPool *, handle), (const CUmemPoolProps *, properties))
 {
     if (!handle || !properties || properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED)
         return CUDA_ERROR_INVALID_VALUE;
-    int card = card_at(&properties->location);
+    int card = card_holding(&properties->location);
     if (card == NO_CARD && !is_on_host(&properties->location))
         return CUDA_ERROR_INVALID_VALUE;
     if (properties->handleTypes)
@@ -205,7 +207,7 @@ DRIVER_CALL(cuMemPoolDestroy, card_of_pool(handle), (CUmemoryPool, handle))
 {
     struct pool *pool = find_pool(handle);
     int card = card_of_pool(handle);
-    if (!pool || (card != NO_CARD && pool == default_pools[card]))
+    if (!pool || pool->is_default)
         return CUDA_ERROR_INVALID_VALUE;
     if (card != NO_CARD && pool == chosen_pools[card])
         chosen_pools[card] = NULL;
@@ -288,6 +290,36 @@ DRIVER_CALL(cuDeviceGetDefaultMemPool, card_of(device), (CUmemoryPool *, handle)
 DRIVER_CALL(cuDeviceGetMemPool, card_of(device), (CUmemoryPool *, handle), (CUdevice, device))
 {
     return answer_pool(handle, device, current_pool);
+}
+
+/* Managed pools, and the host's default ones, are not simulated. */
+static CUresult answer_pool_at(CUmemoryPool *handle, const CUmemLocation *location,
+                               CUmemAllocationType type, struct pool *(*pool_of)(int card))
+{
+    if (location && (type == CU_MEM_ALLOCATION_TYPE_MANAGED || is_on_host(location)))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    int card = card_holding(location);
+    if (!location || card == NO_CARD || type != CU_MEM_ALLOCATION_TYPE_PINNED)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (domain_at(location) == NO_DOMAIN)
+        return answer_pool(handle, device_of(card), pool_of);
+
+    struct pool **pool = &domain_pools[card][domain_at(location)];
+    if (!*pool && (*pool = new_pool(card)))
+        (*pool)->is_default = true;
+    return *pool ? ANSWER(handle, (CUmemoryPool)*pool) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+DRIVER_CALL(cuMemGetDefaultMemPool, card_holding(location), (CUmemoryPool *, handle),
+            (CUmemLocation *, location), (CUmemAllocationType, type))
+{
+    return answer_pool_at(handle, location, type, default_pool);
+}
+
+DRIVER_CALL(cuMemGetMemPool, card_holding(location), (CUmemoryPool *, handle),
+            (CUmemLocation *, location), (CUmemAllocationType, type))
+{
+    return answer_pool_at(handle, location, type, current_pool);
 }
 
 DRIVER_CALL(cuDeviceSetMemPool, card_of(device), (CUdevice, device), (CUmemoryPool, handle))

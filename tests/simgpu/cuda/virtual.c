@@ -53,7 +53,7 @@ static int card_of_handle(CUmemGenericAllocationHandle number)
 
 static int card_of_properties(const CUmemAllocationProp *properties)
 {
-    return properties ? card_at(&properties->location) : NO_CARD;
+    return properties ? card_holding(&properties->location) : NO_CARD;
 }
 
 static void free_if_unused(struct handle *handle)
@@ -71,7 +71,8 @@ static CUresult check_properties(const CUmemAllocationProp *properties)
         return CUDA_ERROR_INVALID_VALUE;
     if (properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return CUDA_ERROR_NOT_SUPPORTED;
-    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE ||
+        domain_at(&properties->location) != NO_DOMAIN)
         return card_of_properties(properties) == NO_CARD ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
     return is_on_host(&properties->location) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

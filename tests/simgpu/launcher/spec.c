@@ -4,11 +4,13 @@
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "text.h"
 
 #define OLDEST_DRIVER 11020
-#define LAST_XID 999 /* NVML's number for one that it does not know */
+#define NEWEST_DRIVER 13050 /* unless the headers are newer still */
+#define LAST_XID 999        /* NVML's number for one that it does not know */
 
 struct copy {
     char text[1024];
@@ -95,7 +97,7 @@ static bool parse_value(const struct known_switch *known, const char *text, int6
     case VALUE_DURATION:
         return parse_delay(text, value, problem);
     case VALUE_VERSION:
-        return parse_integer(text, known->least, CUDA_VERSION, value, problem);
+        return parse_integer(text, known->least, MAX(CUDA_VERSION, NEWEST_DRIVER), value, problem);
     case VALUE_CARD:
         return parse_integer(text, 0, MAX_GPUS - 1, value, problem);
     case VALUE_WORD:
