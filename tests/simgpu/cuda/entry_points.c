@@ -7,6 +7,12 @@
 
 #include <cudaTypedefs.h>
 
+#define KNOWN_FLAGS \
+    (CU_GET_PROC_ADDRESS_LEGACY_STREAM | CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+
+/* Older drivers answer a version above their own as they would their own. */
+#define REFUSES_NEWER_SINCE 13000
+
 struct entry_point {
     const char *name;
     const char *symbol;
@@ -32,9 +38,12 @@ struct entry_point {
 
 /* Of the rows with one name, a later one is preferred. */
 static const struct entry_point entry_points[] = {
+    ENTRY(cuArray3DCreate, , 2000),
     ENTRY(cuArray3DCreate, _v2, 3020),
+    ENTRY(cuArrayCreate, , 2000),
     ENTRY(cuArrayCreate, _v2, 3020),
     ENTRY(cuArrayDestroy, , 2000),
+    ENTRY(cuCtxCreate, , 2000),
     ENTRY(cuCtxCreate, _v2, 3020),
     ENTRY(cuCtxCreate, _v3, 11040),
     ENTRY(cuCtxCreate, _v4, 12050),
@@ -81,6 +90,7 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuDevicePrimaryCtxSetFlags, _v2, 11000),
     ENTRY(cuDeviceSetGraphMemAttribute, , 11040),
     ENTRY(cuDeviceSetMemPool, , 11020),
+    ENTRY(cuDeviceTotalMem, , 2000),
     ENTRY(cuDeviceTotalMem, _v2, 3020),
     ENTRY(cuDriverGetVersion, , 2020),
     ENTRY(cuEventCreate, , 2000),
@@ -134,6 +144,7 @@ static const struct entry_point entry_points[] = {
     ENTRIES(cuMemAllocFromPoolAsync, , 11020, _ptsz, 11020),
     ENTRY(cuMemAllocHost, _v2, 3020),
     ENTRY(cuMemAllocManaged, , 6000),
+    ENTRY(cuMemAllocPitch, , 2000),
     ENTRY(cuMemAllocPitch, _v2, 3020),
     ENTRY(cuMemAlloc, _v2, 3020),
     ENTRY(cuMemCreate, , 10020),
@@ -146,8 +157,10 @@ static const struct entry_point entry_points[] = {
     ENTRY(cuMemGetAddressRange, _v2, 3020),
     ENTRY(cuMemGetAllocationGranularity, , 10020),
     ENTRY(cuMemGetAllocationPropertiesFromHandle, , 10020),
+    ENTRY(cuMemGetDefaultMemPool, , 13000),
     ENTRY(cuMemGetInfo, , 2000),
     ENTRY(cuMemGetInfo, _v2, 3020),
+    ENTRY(cuMemGetMemPool, , 13000),
     ENTRY(cuMemHostAlloc, , 2020),
     ENTRY(cuMemHostGetDevicePointer, _v2, 3020),
     ENTRY(cuMemHostRegister, , 4000),
@@ -231,17 +244,19 @@ bool entry_point_is_too_new(const char *symbol)
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus)
 {
+    /* NVIDIA's drivers write nothing when they fail, and take a negative version for their own. */
     int newest = driver_version();
-    if (!symbol || !pfn || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+    bool too_new = cudaVersion > newest;
+    if (!symbol || !pfn || flags & ~(cuuint64_t)KNOWN_FLAGS ||
+        (too_new && newest >= REFUSES_NEWER_SINCE))
         return CUDA_ERROR_INVALID_VALUE;
+    cudaVersion = too_new || cudaVersion < 0 ? newest : cudaVersion;
     *pfn = NULL;
-    if (cudaVersion > newest)
-        return CUDA_ERROR_INVALID_VALUE;
 
     CUdriverProcAddressQueryResult status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     for (const struct entry_point *entry = entry_points; entry->name; entry++) {
         if (entry->version > newest || strcmp(entry->name, symbol) != 0 ||
-            (entry->per_thread && flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
+            (entry->per_thread && !(flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)))
             continue;
         if (entry->version <= cudaVersion)
             *pfn = entry->function;
@@ -260,6 +275,7 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
 
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
 {
-    CUresult result = cuGetProcAddress_v2(symbol, pfn, cudaVersion, flags, NULL);
-    return result || *pfn ? result : CUDA_ERROR_NOT_FOUND;
+    void *function = NULL;
+    CUresult result = cuGetProcAddress_v2(symbol, &function, cudaVersion, flags, NULL);
+    return result ? result : function ? ANSWER(pfn, function) : CUDA_ERROR_NOT_FOUND;
 }
