@@ -50,6 +50,8 @@
     X(cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync, 11020, )                     \
     X(cuMemAllocFromPoolAsync_ptsz, cuMemAllocFromPoolAsync, 11020, _ptsz)           \
     X(cuMemPoolCreate, cuMemPoolCreate, 11020, )                                     \
+    X(cuMemGetDefaultMemPool, cuMemGetDefaultMemPool, 13000, )                       \
+    X(cuMemGetMemPool, cuMemGetMemPool, 13000, )                                     \
     X(cuMemPoolDestroy, cuMemPoolDestroy, 11020, )                                   \
     X(cuMemPoolTrimTo, cuMemPoolTrimTo, 11020, )                                     \
     X(cuMemPoolGetAttribute, cuMemPoolGetAttribute, 11020, )                         \

@@ -8,6 +8,12 @@
 #include "text.h"
 #include "visible.h"
 
+/*
+ * A part of a card's memory. In place of an id it has a byte for the device, and then one for the
+ * part. CUDA 13.5's header names it, and the library builds with older ones.
+ */
+#define LOCATION_DEVICE_LOCALITY_DOMAIN 6
+
 static struct device {
     struct account *account;
     struct uuid_text uuid;
@@ -78,7 +84,14 @@ struct target device_target(CUdevice device)
 
 struct target location_target(const CUmemLocation *location)
 {
-    return device_target(location->type == CU_MEM_LOCATION_TYPE_DEVICE ? location->id : -1);
+    switch ((int)location->type) {
+    case CU_MEM_LOCATION_TYPE_DEVICE:
+        return device_target(location->id);
+    case LOCATION_DEVICE_LOCALITY_DOMAIN:
+        return device_target(*(const unsigned char *)&location->id);
+    default:
+        return device_target(-1);
+    }
 }
 
 struct target current_target(void)

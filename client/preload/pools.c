@@ -249,14 +249,37 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *dptr, size_t bytesize, CUmemo
     return cuMemAllocFromPoolAsync(dptr, bytesize, pool, or_per_thread(hStream));
 }
 
+static void adopt_if_on_card(CUmemoryPool handle, const CUmemLocation *location,
+                             CUmemAllocationType type, size_t max_bytes)
+{
+    struct target target = location_target(location);
+    if (type == CU_MEM_ALLOCATION_TYPE_PINNED && (target.account || target.other_uuid))
+        adopt(handle, &target, max_bytes);
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
     CUresult result = DRIVER(cuMemPoolCreate, pool, poolProps);
-    if (result == CUDA_SUCCESS && poolProps->allocType == CU_MEM_ALLOCATION_TYPE_PINNED) {
-        struct target target = location_target(&poolProps->location);
-        if (target.account || target.other_uuid)
-            adopt(*pool, &target, poolProps->maxSize);
-    }
+    if (result == CUDA_SUCCESS)
+        adopt_if_on_card(*pool, &poolProps->location, poolProps->allocType, poolProps->maxSize);
+    return result;
+}
+
+/* A part of a card has a default pool of its own, which only these two calls give out. */
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location,
+                                CUmemAllocationType type)
+{
+    CUresult result = DRIVER(cuMemGetDefaultMemPool, pool_out, location, type);
+    if (result == CUDA_SUCCESS)
+        adopt_if_on_card(*pool_out, location, type, 0);
+    return result;
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+    CUresult result = DRIVER(cuMemGetMemPool, pool, location, type);
+    if (result == CUDA_SUCCESS)
+        adopt_if_on_card(*pool, location, type, 0);
     return result;
 }
 

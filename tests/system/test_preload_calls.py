@@ -143,6 +143,26 @@ def test_virtual_memory_is_charged_while_any_handle_or_mapping_remains(shell):
     assert shell("free()") == LEFT
 
 
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        "new_handle({size}, {place})",
+        "cu.MemAllocFromPoolAsync({size}, new_pool({place}), 0)",
+        "cu.MemAllocFromPoolAsync({size}, pool_at(cu.MemGetDefaultMemPool, {place}), 0)",
+        "cu.MemAllocFromPoolAsync({size}, pool_at(cu.MemGetMemPool, {place}), 0)",
+    ],
+)
+def test_memory_in_a_locality_domain_is_charged_to_its_card(new_machine, allocate):
+    machine = new_machine(driver=13050)
+    machine.start_broker()
+    shell = Shell(machine, "--mem 12G,2G").do("start(1)")
+    for place in (1, 0), (1, 1), 1:
+        assert shell(allocate.format(size=8 * GIB, place=place)) == OUT_OF_MEMORY
+    shell.do(allocate.format(size=GIB, place=(1, 1)), allocate.format(size=8 * GIB, place=(0, 1)))
+    assert shell("free()") == LEFT - GIB
+    assert shell(allocate.format(size=2 * MIB, place=(1, 2))) == "CUDA_ERROR_INVALID_VALUE"
+
+
 def test_memory_on_the_host_is_not_charged(shell):
     shell.do("new_handle(4 * GIB, device=None)")
     assert shell("free()") == LEFT

@@ -83,7 +83,7 @@ assert where(proc_address(driver, "cuMemAlloc", 2000)).startswith("libcuda.so")
 """
     found = python(machine, script, library())
     assert set(found) == {library().name}
-    assert len(found) >= len([row for row in CUDA_HOOKS if "Green" not in row[0]])
+    assert len(found) == len(CUDA_HOOKS)
 
 
 def test_a_form_from_the_future_is_left_alone(new_machine, prefix):

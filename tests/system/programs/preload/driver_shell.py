@@ -7,6 +7,7 @@ import ctypes
 import json
 import os  # noqa: F401
 import socket
+import struct
 import sys
 import threading
 
@@ -46,8 +47,17 @@ def free():
 
 
 def place(location, device):
-    location.type = d.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    location.id = device
+    """`device` may be a pair of a device and one of its locality domains, as in CUDA 13.5."""
+    if isinstance(device, tuple):
+        ctypes.memmove(location.getPtr(), struct.pack("iBBxx", 6, *device), 8)
+    else:
+        location.type = d.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        location.id = device
+
+
+def pool_at(call, device):
+    place(location := d.CUmemLocation(), device)
+    return call(location, d.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED)
 
 
 def new_pool(device=0, max_size=0):
