@@ -1,21 +1,15 @@
-"""Having a framework allocate in a lease. Each is imported only when it is asked for."""
+"""Having CuPy or Numba allocate in a lease. Each is imported only when it is asked for."""
 
-import contextlib
 import ctypes
 import functools
-import weakref
-from collections.abc import Iterator
 from typing import Any
 
 from ._errors import Error, check
 from ._hold import Hold
 from ._lease import Lease
-from ._native import PATH, address_of, lib
+from ._native import address_of, lib
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
-
-# A PyTorch that has MemPoolContext gives what outlives its pool to cudaFree, and not to us.
-_kept_pools: list[Any] = []
 
 
 def hold_for_blocks(lease: Lease) -> Hold:
@@ -27,48 +21,6 @@ def hold_for_blocks(lease: Lease) -> Hold:
         hold.drop()
         raise
     return hold
-
-
-@functools.cache
-def _torch_allocator(slot: int) -> Any:
-    """Kept for ever: PyTorch frees through it after its pool has gone."""
-    import torch
-
-    return torch.cuda.memory.CUDAPluggableAllocator(
-        PATH, f"torch_alloc_{slot}", f"torch_free_{slot}"
-    )
-
-
-def _torch_pool(lease: Lease) -> Any:
-    import torch
-
-    hold = hold_for_blocks(lease)
-    slot = lib.torch_open_slot(hold.address)
-    hold.drop()
-    if slot < 0:
-        raise Error(
-            "PyTorch is using 16 leases, which is the most: release one, and empty its cache"
-        )
-    try:
-        with torch.cuda.device(lease.device):
-            pool = torch.cuda.MemPool(_torch_allocator(slot).allocator())
-    except BaseException:
-        lib.torch_close_slot(slot)
-        raise
-    weakref.finalize(pool, lib.torch_close_slot, slot).atexit = False
-    if hasattr(torch.cuda, "MemPoolContext"):
-        _kept_pools.append(pool)
-    return pool
-
-
-@contextlib.contextmanager
-def use_in_torch(lease: Lease) -> Iterator[None]:
-    """Within the block, this thread's new tensors are on the lease's device, and in the lease."""
-    import torch
-
-    lease._torch_pool = lease._torch_pool or _torch_pool(lease)
-    with torch.cuda.device(lease.device), torch.cuda.use_mem_pool(lease._torch_pool, lease.device):
-        yield
 
 
 def use_in_cupy(lease: Lease) -> None:

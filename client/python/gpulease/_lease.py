@@ -23,7 +23,7 @@ class Lease:
         self.nbytes: int = lib.gpulease_bytes(hold.lease)
         self._hold: Hold | None = hold
         self._whole: View | None = None
-        self._torch_pool: object = None
+        self._torch_pools: Any = None
         self._turn_off: list[Callable[[], object]] = []  # its allocators
 
     def __repr__(self) -> str:
@@ -46,7 +46,7 @@ class Lease:
 
     def release(self) -> None:
         """Turns its allocators off. The memory goes back once no view or array uses it."""
-        hold, self._hold, self._torch_pool = self._hold, None, None
+        hold, self._hold, self._torch_pools = self._hold, None, None
         while self._turn_off:
             self._turn_off.pop()()
         if hold:

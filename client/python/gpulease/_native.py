@@ -79,7 +79,9 @@ _declare("dlpack_export", c_void_p, c_void_p, c_bool, c_void_p, c_int, c_int, c_
 _declare("alloc_on_default_stream", c_void_p, c_void_p, ctypes.c_size_t, c_int)
 _declare("free_when_idle", None, c_void_p, c_void_p, c_int)
 _declare("torch_open_slot", c_int, c_void_p)
-_declare("torch_close_slot", None, c_int)
+_declare("torch_close_slot", c_bool, c_int)
+_declare("torch_on_full_lease", None, ctypes.CFUNCTYPE(None))
+_declare("torch_pin_next", None)
 
 
 def address_of(function: Any) -> int:

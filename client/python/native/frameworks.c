@@ -2,7 +2,8 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdlib.h>
 
 #include "hold.h"
 
@@ -71,7 +72,18 @@ static struct slot {
 
 /* The slot's number, or -1 if all are taken. */
 EXPORTED int torch_open_slot(struct hold *hold);
-EXPORTED void torch_close_slot(int number);
+
+/* False while it still has blocks. */
+EXPORTED bool torch_close_slot(int number);
+
+/* Has `function` called when a lease has no room, and the allocation then tried again. */
+EXPORTED void torch_on_full_lease(void (*function)(void));
+
+/*
+ * Has this thread's next segment be a pin: an address with no device memory behind it. PyTorch
+ * keeps each segment to one stream, so nothing is ever put there if that stream runs nothing.
+ */
+EXPORTED void torch_pin_next(void);
 
 int torch_open_slot(struct hold *hold)
 {
@@ -87,7 +99,7 @@ int torch_open_slot(struct hold *hold)
     return number;
 }
 
-void torch_close_slot(int number)
+bool torch_close_slot(int number)
 {
     struct slot *slot = &slots[number];
     pthread_mutex_lock(&lock);
@@ -97,23 +109,52 @@ void torch_close_slot(int number)
     pthread_mutex_unlock(&lock);
     if (unused)
         hold_drop(unused);
+    return unused;
+}
+
+static void (*_Atomic on_full_lease)(void);
+static _Thread_local bool pin_next;
+
+void torch_on_full_lease(void (*function)(void))
+{
+    on_full_lease = function;
+}
+
+void torch_pin_next(void)
+{
+    pin_next = true;
+}
+
+static void *take_segment(struct slot *slot, size_t bytes, int device, void *stream)
+{
+    pthread_mutex_lock(&lock);
+    void *block = !slot->hold ? NULL
+                  : pin_next  ? malloc(1)
+                              : take_block(slot->hold, bytes, device, stream);
+    slot->users += block != NULL;
+    pthread_mutex_unlock(&lock);
+    pin_next = false;
+    return block;
 }
 
 static void *torch_alloc(int number, size_t bytes, int device, void *stream)
 {
-    struct slot *slot = &slots[number];
-    pthread_mutex_lock(&lock);
-    void *block = slot->hold ? take_block(slot->hold, bytes, device, stream) : NULL;
-    slot->users += block != NULL;
-    pthread_mutex_unlock(&lock);
-    return block;
+    void *block = take_segment(&slots[number], bytes, device, stream);
+    if (block || !on_full_lease)
+        return block;
+    on_full_lease();
+    return take_segment(&slots[number], bytes, device, stream);
 }
 
 static void torch_free(int number, void *block, void *stream)
 {
     if (!block)
         return;
-    give_block(slots[number].hold, block, stream);
+    struct hold *hold = slots[number].hold;
+    if ((uintptr_t)block - (uintptr_t)gpulease_ptr(hold->lease) < gpulease_bytes(hold->lease))
+        give_block(hold, block, stream);
+    else
+        free(block);
     torch_close_slot(number);
 }
 
