@@ -9,8 +9,7 @@ import textwrap
 
 import pytest
 
-from harness.jobs import start_job
-from harness.preload import OUT_OF_MEMORY
+from harness.preload import OUT_OF_MEMORY, Shell
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -375,16 +374,45 @@ def test_a_log_with_only_warnings_has_no_failure(machine):
     assert "no out-of-memory message" in machine.cli("explain", input=log).stdout
 
 
-def test_a_real_job_that_passes_its_lease_is_capped(new_machine):
-    machine = new_machine("1x24G")
-    machine.start_broker()
-    job = start_job(machine, "--mem 2G", "cuda-client")
-    assert job.ask("context").startswith("ok")
-    assert OUT_OF_MEMORY in job.ask("alloc 3G")
+def test_the_size_to_try_covers_the_part_of_the_pool_that_could_not_be_released(machine):
+    text = machine.cli("explain", input=new(4, 80, 30, 1, 37, this=37.5, listed=[41.5])).stdout
+    assert "The job needs at least 34 GiB." in text
+    assert text.endswith("\n  gpubroker run --mem 46G -- COMMAND...\n")
 
-    text = machine.cli("explain", input=job.stderr.text + old(3, 2, 0, 1.7, 0)).stdout
-    assert text.startswith("capped: the job reached its gpubroker lease of 2 GiB\n")
-    assert text.endswith("Ask for more:\n  gpubroker run --mem 5G -- COMMAND...\n")
+
+def test_a_pool_that_would_outgrow_the_card_is_not_promised_that_the_card_will_do(machine):
+    text = machine.cli("explain", input=new(12, 80, 60, 1, 69, this=69.5, listed=[9.5])).stdout
+    assert text.startswith("neighbour: ")
+    assert "Even a whole card is too small" in text
+    assert "expandable_segments:True" in text
+
+
+@pytest.mark.parametrize("ending", ["ctypes.CDLL(None).exit(1)", "os._exit(1)"])
+@pytest.mark.parametrize("broker_first", [False, True])
+@pytest.mark.parametrize(
+    ("options", "total", "headline", "last_words"),
+    [
+        ("--mem 2G", 1.7, "capped: the job reached its gpubroker lease of 2 GiB", "--mem 5G"),
+        ("--mem 1G --max-mem 2G", 1.7, "capped: the job reached its gpubroker lease", "--mem 5G"),
+        ("--device 1", 2.2, "too-big: ", "checkpointing"),
+    ],
+)
+def test_a_real_job_that_fails_at_its_cap_is_one_failure(
+    new_machine, options, total, headline, last_words, broker_first, ending
+):
+    machine = new_machine("24G,3G")
+    machine.start_broker()
+    shell = Shell(machine, options).do("start()")
+    assert shell("cu.MemAlloc(3 * GIB)") == OUT_OF_MEMORY
+    shell.process.send(ending)
+    assert shell.process.wait() == 1
+
+    parts = [old(3, total, 0, total, 0), shell.process.stderr.text]
+    log = "\n".join(reversed(parts) if broker_first else parts)
+    assert len(machine.cli("explain", "--json", input=log).json()["failures"]) == 1
+    text = machine.cli("explain", input=log).stdout
+    assert text.startswith(headline)
+    assert last_words in text[-80:]
 
 
 def test_nothing_of_the_log_reaches_the_terminal(machine):

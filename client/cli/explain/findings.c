@@ -52,6 +52,7 @@ static void merge(struct oom *kept, const struct oom *copy)
     if (fuller > 0 || (fuller == 0 && copy->bytes[NEEDED] > kept->bytes[NEEDED]))
         *kept = *copy;
     kept->copies = copies;
+    kept->end = copy->end;
 }
 
 static void keep(struct findings *findings, const struct oom *oom)
@@ -86,7 +87,7 @@ static void find_self_in_list(struct findings *findings)
         oom->bytes[THIS_PROCESS] = self_bytes;
 }
 
-/* The broker's line comes first, and only now and then. The card that a job sees is its lease. */
+/* The card that a job sees is its lease, or its ceiling. */
 static void blame_as_broker_did(struct findings *findings, struct oom *oom)
 {
     const struct oom *broker = &findings->broker;
@@ -104,6 +105,17 @@ static void blame_as_broker_did(struct findings *findings, struct oom *oom)
         oom->bytes[REQUESTED] = broker->bytes[REQUESTED];
 }
 
+/*
+ * The broker's line follows the framework's as the process exits. In a lazy job it comes first, and
+ * only now and then, so it also stands for the failures that come later.
+ */
+static void blame_preceding(struct findings *findings)
+{
+    for (struct oom *oom = findings->failures; oom < findings->failures + findings->count; oom++)
+        if (!oom->leased && findings->broker.start <= oom->end + DETAIL_REACH)
+            blame_as_broker_did(findings, oom);
+}
+
 static void keep_broker_if_untold(struct findings *findings)
 {
     if (findings->broker.form && !findings->broker_is_told)
@@ -116,6 +128,7 @@ static void close_open(struct findings *findings)
     struct oom *oom = &findings->open;
     if (!oom->form)
         return;
+    oom->end = findings->latest_end;
     find_self_in_list(findings);
     if (oom->form == &broker_form && has(oom, FREE) && oom->bytes[LIMIT] >= oom->bytes[FREE])
         oom->bytes[ALLOCATED] = oom->bytes[LIMIT] - oom->bytes[FREE];
@@ -126,6 +139,7 @@ static void close_open(struct findings *findings)
         if (findings->broker.form && !are_copies(&findings->broker, oom))
             keep_broker_if_untold(findings);
         findings->broker = *oom;
+        blame_preceding(findings);
     } else if (!oom->form->passing) {
         blame_as_broker_did(findings, oom);
         keep(findings, oom);
@@ -135,12 +149,12 @@ static void close_open(struct findings *findings)
     oom->form = NULL;
 }
 
-static void open_new(struct findings *findings, const struct form *form)
+static void open_new(struct findings *findings, const struct form *form, uint64_t start)
 {
     /* A bare error that such a form follows was its first word. */
     if (findings->open.form != &bare_form || !form->names_cuda)
         close_open(findings);
-    findings->open = (struct oom){.form = form, .copies = 1};
+    findings->open = (struct oom){.form = form, .copies = 1, .start = start};
     findings->listed_count = 0;
     for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
         findings->open.bytes[figure] = UNKNOWN;
@@ -195,7 +209,7 @@ static bool take_opener(struct findings *findings, const struct phrase *phrase, 
     if (phrase->role == RESTATES && open == &allocator_form)
         findings->open.form = form;
     else if (phrase->role != RESTATES || open != form || has(&findings->open, REQUESTED))
-        open_new(findings, form);
+        open_new(findings, form, start);
     blame_pinning(findings, start);
     return true;
 }

@@ -55,6 +55,7 @@ struct oom {
     enum oom_cause cause;
     bool leased; /* the job ran under the broker, so TOTAL is its lease */
     uint64_t copies;
+    uint64_t start, end; /* of its message, or of its last copy, in the clean text */
 };
 
 static inline bool has(const struct oom *oom, enum figure figure)

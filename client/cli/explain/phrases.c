@@ -173,6 +173,23 @@ const struct phrase phrases[] = {
     {&broker_form, DETAILS, "context of $ would go past", {REQUESTED}},
     {&broker_form, DETAILS, "past the job s lease of $", {LIMIT}},
     {&broker_form, DETAILS, "which has $ left", {FREE}},
+    {&broker_form, DETAILS, "cannot grow by $", {REQUESTED}},
+    {&broker_form, DETAILS, "could not grow by $", {REQUESTED}},
+    {&broker_form, DETAILS, "the job needs $ on gpu", {NEEDED}},
+    {&broker_form, DETAILS, "which is more than the $", {LIMIT}},
+    {&broker_form, DETAILS, "that gpu # can lease", .cause = OOM_TOO_BIG},
+    /* From `run`, for a process that was killed before it could say so itself. */
+    {&broker_form, OPENS, "refused memory: the job needs", .cause = OOM_CAPPED},
+    {&broker_form,
+     OPENS,
+     "needed at least $ on gpu #, and its lease was $",
+     {NEEDED, NO_FIGURE, LIMIT},
+     OOM_CAPPED},
+    {&broker_form,
+     OPENS,
+     "needed at least $ on gpu #, and its --max-mem was $",
+     {NEEDED, NO_FIGURE, LIMIT},
+     OOM_CAPPED},
     {&broker_form, DETAILS, "the driver did not give $", {REQUESTED}, OOM_NEIGHBOUR},
 
     /* The runtime, the driver and their libraries, through PyTorch, Numba, MXNet, Caffe and so on.

@@ -11,6 +11,9 @@
 #include "usage_bar.h"
 
 #define SMALLER "a smaller batch, a lower precision, or gradient checkpointing"
+#define DEFRAGMENT                                                                          \
+    "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (PyTorch 2.1 or later), or else " \
+    "max_split_size_mb:128."
 
 static const char *const cause_words[] = {
     [OOM_UNKNOWN] = "unknown",     [OOM_TOO_BIG] = "too-big",
@@ -114,18 +117,36 @@ static void print_card(const struct oom *oom)
                       "That is more than the card has: the rest was in the host's memory.");
 }
 
-/* The need is a lower bound, so this adds the context and a tenth, in whole GiB. */
+/*
+ * A pool's unused part counts too: the framework gave back all that it could before it failed, so
+ * the job would come to this request with the same pool again.
+ */
+static int64_t same_run_bytes(const struct oom *oom)
+{
+    const int64_t *bytes = oom->bytes;
+    return MAX(bytes[NEEDED], held_bytes(oom) + MAX(bytes[REQUESTED], 0));
+}
+
+static int64_t overhead_bytes(const struct oom *oom)
+{
+    return MAX(shares_of(oom).overhead_bytes, GIB / 2);
+}
+
+/* That is a lower bound, so this adds the context and a tenth, in whole GiB. */
 static int64_t lease_to_try_bytes(const struct oom *oom)
 {
     const int64_t *bytes = oom->bytes;
-    int64_t least_bytes = bytes[NEEDED];
-    if (oom->leased)
-        least_bytes = MAX(least_bytes, bytes[LIMIT]);
-    int64_t overhead_bytes = MAX(shares_of(oom).overhead_bytes, GIB / 2);
-    int64_t roomy_bytes = roundup(least_bytes + least_bytes / 10 + overhead_bytes, GIB);
+    int64_t least_bytes = MAX(same_run_bytes(oom), oom->leased ? bytes[LIMIT] : 0);
+    int64_t roomy_bytes = roundup(least_bytes + least_bytes / 10 + overhead_bytes(oom), GIB);
     /* No card can lease all of itself. */
     bool whole_card = !oom->leased && has(oom, TOTAL) && roomy_bytes > bytes[TOTAL] - GIB;
     return whole_card ? UNKNOWN : roomy_bytes;
+}
+
+static bool pool_outgrows_card(const struct oom *oom)
+{
+    return !oom->leased && has(oom, TOTAL) && same_run_bytes(oom) > oom->bytes[NEEDED] &&
+           same_run_bytes(oom) + overhead_bytes(oom) > oom->bytes[TOTAL] - GIB / 2;
 }
 
 /* A request alone says too little of the job to size a lease by. */
@@ -138,6 +159,10 @@ static void print_run(const struct oom *oom)
         puts("  gpubroker run --exclusive -- COMMAND...");
     else
         printf("  gpubroker run --mem %s -- COMMAND...\n", format_size_exact(lease_bytes).text);
+    if (pool_outgrows_card(oom))
+        print_wrapped(0, NULL,
+                      "Even a whole card is too small while so much of the job's pool lies "
+                      "unused. " DEFRAGMENT);
 }
 
 static void print_remedy(const struct oom *oom)
@@ -150,9 +175,7 @@ static void print_remedy(const struct oom *oom)
             "The broker cannot help on this card. Use a larger one, or need less: " SMALLER ".";
         break;
     case OOM_FRAGMENTATION:
-        remedy = "The broker cannot help: this is inside the job's own pool. Set "
-                 "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (PyTorch 2.1 or later), or else "
-                 "max_split_size_mb:128.";
+        remedy = "The broker cannot help: this is inside the job's own pool. " DEFRAGMENT;
         break;
     case OOM_HOST:
         remedy = "The broker cannot help: it manages only the cards. Load less at once, or give "
