@@ -92,8 +92,7 @@ static int64_t with_room(int64_t bytes)
     return round_up(bytes + bytes * 15 / 100 + SPARE_BYTES, CHUNK_BYTES);
 }
 
-/* False if the run taught nothing. `run` has the size that its use suggests, and a need if starved.
- */
+/* False if it taught nothing. `run` has the size that its use suggests, and a need if starved. */
 static bool learn(struct estimate *estimate, bool succeeded, struct past_run run)
 {
     const struct past_run *best = estimate_best_run(estimate);

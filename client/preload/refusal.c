@@ -10,6 +10,21 @@
 #define PARTING_BYTES (2 * PAGE_BYTES)
 #define LEAST_BLOCK_BYTES (PARTING_BYTES / 64)
 
+static bool exited_successfully;
+
+static void note_exit_status(int status, void *unused __attribute__((unused)))
+{
+    exited_successfully = status == 0;
+}
+
+/* The handler runs before the library's destructor, which is not told the status. */
+static void watch_exit_status(void)
+{
+    static bool watching;
+    if (!watching)
+        watching = on_exit(note_exit_status, NULL) == 0;
+}
+
 bool refusals_are_told_at_once(void)
 {
     return getenv(JOB_LAZY_VARIABLE);
@@ -25,6 +40,7 @@ void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
     refusal->topic = topic;
     refusal->reported = false;
     refusal->open = true;
+    watch_exit_status();
 }
 
 static void report(struct account *account, const char *advice)
@@ -63,5 +79,8 @@ void refusal_note_allocation(struct account *account, int64_t bytes)
 
 void refusal_report_at_exit(struct account *account)
 {
+    /* It may have gone on in memory that it had cached: that counts as allocating a little. */
+    if (exited_successfully)
+        refusal_note_allocation(account, 1);
     report(account, "");
 }

@@ -2,7 +2,7 @@
  * What has come of the last out-of-memory error that the program was given on a card.
  *
  * Most are routine: the program empties its cache, asks for less, or goes on with a smaller batch.
- * So the line that explains one is kept, and printed only if the process exits without getting past
+ * So the line that explains one is kept, and printed only if the process fails without getting past
  * it. A lazy job, such as a notebook's kernel, outlives its errors and is told at once.
  */
 #pragma once

@@ -10,7 +10,7 @@ import pytest
 from harness import ALICE, BOB, GIB, Holder, wait_until
 from harness.install import prefix
 from harness.jobs import cuda_job, granted_id, reserve, start_job, waiting_id
-from harness.preload import OUT_OF_MEMORY, Shell, numbers, said
+from harness.preload import OUT_OF_MEMORY, Shell, give_up, numbers, said
 
 REFUSED = f"error {OUT_OF_MEMORY}"
 BURSTING = "--mem 2G --max-mem 7G"
@@ -86,7 +86,7 @@ def test_after_the_longest_pause_it_gets_the_ordinary_error(machine, broker):
     assert job.ask("alloc 4G") == REFUSED
     assert said(job, "the pause ended after")
     assert not lease_of(broker, granted_id(job))["paused"]
-    job.finish()
+    give_up(job)
     assert said(job, "could not grow by 4 GiB on GPU 0 in 200ms")
 
 
@@ -212,7 +212,7 @@ def test_of_two_jobs_that_wait_for_each_other_the_younger_is_refused(
     second.send("alloc 3G")
 
     assert younger.stdout.read_line() == REFUSED
-    younger.finish()
+    give_up(younger)
     assert said(younger, "deadlock")
     assert older.stdout.read_line() == "ok"
 

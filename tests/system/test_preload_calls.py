@@ -3,7 +3,7 @@
 import pytest
 
 from harness import GIB, MIB, wait_until
-from harness.preload import OUT_OF_MEMORY, Shell, said
+from harness.preload import OUT_OF_MEMORY, Shell, give_up, said
 
 LEFT = 2 * GIB - 300 * MIB
 
@@ -40,7 +40,7 @@ def test_the_primary_context_is_counted_once_and_until_its_last_release(shell):
 def test_a_context_that_does_not_fit_is_refused_as_one(shell):
     shell.do(f"cu.MemAlloc({LEFT - 200 * MIB})")
     assert shell("cu.CtxCreate(None, 0, 0)") == OUT_OF_MEMORY
-    shell.process.finish()
+    give_up(shell.process)
     assert said(shell.process, "a CUDA context of 300 MiB would go past")
 
 

@@ -4,7 +4,7 @@ import sys
 
 from harness import GIB, MIB
 from harness.jobs import run_job
-from harness.preload import OUT_OF_MEMORY, Shell, said
+from harness.preload import OUT_OF_MEMORY, Shell, give_up, said
 
 
 def test_cuda_bindings_allocates_copies_and_hits_the_cap(machine, broker):
@@ -13,7 +13,7 @@ def test_cuda_bindings_allocates_copies_and_hits_the_cap(machine, broker):
     shell.do("cu.MemcpyDtoH(back, block, 6)")
     assert shell("back.decode()") == "leased"
     assert shell("cu.MemAlloc(GIB)") == OUT_OF_MEMORY
-    shell.process.finish()
+    give_up(shell.process)
     assert len(said(shell.process, "1 GiB would go past the job's lease of 2 GiB")) == 1
 
 

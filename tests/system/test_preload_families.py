@@ -4,7 +4,7 @@ import pytest
 
 from harness import GIB, MIB
 from harness.jobs import reserve, start_job, wait_for_no_leases
-from harness.preload import OUT_OF_MEMORY, free_bytes, numbers, said
+from harness.preload import OUT_OF_MEMORY, free_bytes, give_up, numbers, said
 
 FAMILIES = ["plain", "managed", "pools", "virtual", "arrays", "graphs", "contexts"]
 WAYS = ["linked", "dlsym", "proc-address"]
@@ -45,7 +45,7 @@ def test_each_family_fills_the_lease_is_refused_and_fills_it_again(new_machine, 
     for family in FAMILIES:
         fill_and_clear(probe, family, lease - CONTEXT)
     assert probe.ask("alloc plain 64G") == f"error {OUT_OF_MEMORY}"
-    probe.finish()
+    give_up(probe)
     (line,) = said(probe, "out of memory")
     assert f"64 GiB would go past the job's lease of {lease // MIB} MiB on GPU 0" in line
     assert not said(probe, "paused")

@@ -7,7 +7,7 @@ import pytest
 
 from harness import ALICE, GIB, MIB, wait_until
 from harness.jobs import cuda_job, granted_id, run_job, start_job, wait_for_no_leases
-from harness.preload import OUT_OF_MEMORY, Shell, free_bytes, numbers, said
+from harness.preload import OUT_OF_MEMORY, Shell, free_bytes, give_up, numbers, said
 
 CONTEXT = 300 * MIB
 
@@ -148,7 +148,7 @@ def test_after_the_longest_pause_the_job_gets_the_error_and_loses_nothing(new_ma
     job, _ = lose_a_hand_over(new_machine, "--mem 3G --max-pause 100ms", "2G")
     assert job.stdout.read_line() == f"error {OUT_OF_MEMORY}"
     assert free_bytes(job) == 3 * GIB - CONTEXT
-    job.finish()
+    give_up(job)
     assert said(job, "the driver did not give 2 GiB on GPU 0 in 100ms")
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from harness import GIB, MIB
 from harness.install import prefix
-from harness.jobs import run_job, start_job, wait_for_no_leases
-from harness.preload import OUT_OF_MEMORY, Shell, numbers, said
+from harness.jobs import cuda_job, run_job, start_job, wait_for_no_leases
+from harness.preload import OUT_OF_MEMORY, Shell, give_up, numbers, said
 
 REFUSED = f"error {OUT_OF_MEMORY}"
 PAST_LEASE = "would go past the job's lease"
@@ -65,8 +65,7 @@ def test_a_retry_that_fails_is_told_once_and_in_a_lazy_job_at_once(machine, brok
         shell.process.stderr.wait_for(f"{PAST_LEASE}.*run it with a larger --mem")
     else:
         assert not said(shell.process, PAST_LEASE)
-    shell.process.send("ctypes.CDLL(None).exit(1)")
-    assert shell.process.wait() == 1
+    assert give_up(shell.process) == 1
     for words in (PAST_LEASE, "is no neighbour", BLAME):
         assert len(said(shell.process, words)) == 1, words
 
@@ -79,6 +78,13 @@ def test_a_job_that_goes_on_with_less_and_fails_later_is_not_blamed(machine, bro
     assert job.finish() == 3
     assert "memory" not in job.stderr.text
     assert "first run" in next_sizing(machine, broker)
+
+
+def test_a_program_that_succeeds_has_got_past_its_refusal(machine, broker):
+    job = cuda_job(machine, "--mem 2G", "context")
+    assert job.ask("alloc 4G") == REFUSED
+    assert job.finish() == 0
+    assert "memory" not in job.stderr.text
 
 
 def test_the_broker_hears_of_small_blocks_that_need_no_call_to_it(machine, broker):
@@ -127,7 +133,7 @@ def test_an_allocation_on_another_card_does_not_get_past_a_refusal(new_machine):
     job = failing_job(machine, "cuda-client", "--mem 2G --gpus 2")
     lines = ("context 1", "context 0", "alloc 4G", "context 1", "alloc 1G")
     assert [job.ask(line) for line in lines] == ["ok", "ok", REFUSED, "ok", "ok"]
-    assert job.finish() == 3
+    assert give_up(job) == 3
     assert len(said(job, PAST_LEASE)) == len(said(job, BLAME)) == 1
 
 
@@ -150,5 +156,5 @@ def test_a_child_forked_after_a_refusal_does_not_repeat_it(machine, broker):
     shell = Shell(machine, "--mem 2G").do("start()")
     assert shell("cu.MemAlloc(4 * GIB)") == OUT_OF_MEMORY
     assert shell("os.waitpid(os.fork() or ctypes.CDLL(None).exit(0), 0)[1]") == 0
-    shell.process.finish()
+    give_up(shell.process)
     assert len(said(shell.process, PAST_LEASE)) == 1

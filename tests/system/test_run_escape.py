@@ -30,7 +30,7 @@ def test_each_wrapper_is_told_its_form(new_machine, prefix):
     machine = new_machine(None)
     afresh = f"env GPUBROKER_SOCKET={machine.socket} {prefix}/bin/gpubroker run"
     unheld = "gpubroker run --no-preload --mem 2G --"
-    cards = "-e CUDA_VISIBLE_DEVICES -e CUDA_DEVICE_ORDER"
+    cards = "-e CUDA_VISIBLE_DEVICES -e CUDA_DEVICE_ORDER -e OLLAMA_VULKAN"
     for command, form in {
         "sudo python a.py": f"sudo {afresh} --mem 2G -- python a.py",
         "/bin/sudo -Eu bob A=1 id": f"/bin/sudo -Eu bob A=1 {afresh} --mem 2G -- id",

@@ -7,6 +7,7 @@
 
 #include "broker_process.h"
 #include "cards.h"
+#include "job_env.h"
 #include "remedy.h"
 #include "report.h"
 #include "text.h"
@@ -75,7 +76,8 @@ static void put_command(const struct escape *escape, char *const *command, bool 
     for (int at = escape->front; command[at]; at++) {
         put_word(command[at]);
         if (with_cards && at + 1 == escape->variables_at)
-            fputs(" -e " VISIBLE_VARIABLE " -e CUDA_DEVICE_ORDER", stderr);
+            fputs(" -e " VISIBLE_VARIABLE " -e CUDA_DEVICE_ORDER -e " OLLAMA_VULKAN_VARIABLE,
+                  stderr);
     }
     fputc('\n', stderr);
 }

@@ -33,6 +33,13 @@ def free_bytes(process):
     return numbers(process, "info")[0]
 
 
+def give_up(process):
+    """Has a cuda-client, a preload-probe or a Shell's process fail, as if of its last error."""
+    __tracebackhide__ = True
+    process.send("fail")
+    return process.wait()
+
+
 def said(process, text):
     """The lines of stderr that have `text`."""
     return [line for line in process.stderr.text.splitlines() if text in line]

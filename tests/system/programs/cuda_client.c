@@ -18,6 +18,7 @@
  *   hog            ok HELD         the same, and then goes on trying until stdin has more to read
  *   held           ok HELD
  *   pid            ok PID
+ *   fail                           exits with status 1
  *   wait           ok              reads a line of stdin, or its end, first
  */
 
@@ -250,6 +251,8 @@ static CUresult dispatch(const char *name, const char *argument)
         return launch();
     if (strcmp(name, "grab") == 0 || strcmp(name, "hog") == 0)
         return grab();
+    if (strcmp(name, "fail") == 0)
+        exit(1);
     quit("unknown command", name);
 }
 

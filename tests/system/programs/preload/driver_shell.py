@@ -130,4 +130,6 @@ def answer(line):
 
 
 for line in sys.stdin:
+    if line == "fail\n":
+        sys.exit(1)
     print(json.dumps(answer(line), default=int), flush=True)

@@ -12,6 +12,7 @@
  *   launch                       ok             runs an empty kernel
  *   forks COUNT                  ok             forks while a thread allocates and frees
  *   exec                         ok             starts again, in the same process
+ *   fail                                        exits with status 1
  *   pid                          ok PID
  */
 #include "probe.h"
@@ -278,6 +279,8 @@ static void carry_out(const char *command, char **argv)
     } else if (strcmp(command, "exec") == 0) {
         puts("ok");
         execv("/proc/self/exe", argv);
+    } else if (strcmp(command, "fail") == 0) {
+        exit(1);
     } else if (strcmp(command, "pid") == 0) {
         printf("ok %d\n", (int)getpid());
     } else {
