@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import install  # noqa: E402
+from harness import frameworks, install  # noqa: E402
 from harness.machine import Machine  # noqa: E402
 
 
@@ -96,15 +96,21 @@ def new_machine():
     """Makes simulated machines, as in `new_machine("4G,32G", late="1s")`, and clears them away."""
     machines = []
 
-    def make(cards="2x24G", **switches):
+    def make(cards="2x24G", runtime=False, **switches):
         machines.append(Machine())
         if cards:
-            machines[-1].add_cards(cards, switches)
+            machines[-1].add_cards(cards, switches, runtime)
         return machines[-1]
 
     yield make
     faults = [fault for machine in machines for fault in machine.close()]
     assert not faults, "\n".join(faults)
+
+
+@pytest.fixture
+def new_framework_machine(new_machine):
+    """The same with the stand-in runtime, where `python` is the one that has the frameworks."""
+    return lambda cards: frameworks.put_on_path(new_machine(cards, runtime=True))
 
 
 @pytest.fixture

@@ -6,15 +6,15 @@
 #include "stub.h"
 
 /* Faults apply to these calls as to any other. */
-static int admit(const char *symbol)
+static CUresult admit(const char *symbol)
 {
     return call_enter() ?: call_leave(call_admit(symbol, NO_CARD));
 }
 
-#define SYMBOL(symbol)                                                           \
-    STUB(stub_##symbol, #symbol)                                                 \
-    {                                                                            \
-        return admit(#symbol) ?: UNSIMULATED(#symbol, CUDA_ERROR_NOT_SUPPORTED); \
+#define SYMBOL(symbol)                                                                \
+    STUB(stub_##symbol, #symbol)                                                      \
+    {                                                                                 \
+        return (int)admit(#symbol) ?: UNSIMULATED(#symbol, CUDA_ERROR_NOT_SUPPORTED); \
     }
 #include "driver_symbols.inc"
 

@@ -1,8 +1,11 @@
 /* cuDNN offers one engine for any graph, with no knobs, no caveats and no need of a workspace. */
+#include <stdlib.h>
+
 #include "library.h"
 
 enum {
     CUDNN_STATUS_NOT_SUPPORTED = 3000,
+    CUDNN_STATUS_INTERNAL_ERROR = 4000,
 };
 
 enum attribute {
@@ -17,6 +20,33 @@ enum attribute {
     ENGINE_NUMERICAL_NOTE = 1303,
     ENGINE_BEHAVIOR_NOTE = 1305,
 };
+
+struct handle {
+    void *stream;
+};
+
+EXPORT int cudnnCreate(struct handle **handle)
+{
+    return (*handle = calloc(1, sizeof(**handle))) ? 0 : CUDNN_STATUS_INTERNAL_ERROR;
+}
+
+EXPORT int cudnnDestroy(struct handle *handle)
+{
+    free(handle);
+    return 0;
+}
+
+EXPORT int cudnnSetStream(struct handle *handle, void *stream)
+{
+    handle->stream = stream;
+    return 0;
+}
+
+EXPORT int cudnnGetStream(const struct handle *handle, void **stream)
+{
+    *stream = handle->stream;
+    return 0;
+}
 
 EXPORT int cudnnBackendCreateDescriptor(int type, void **descriptor)
 {

@@ -39,7 +39,7 @@
     EXPORT int symbol(void **handle); \
     int symbol(void **handle)         \
     {                                 \
-        *handle = (void *)symbol;     \
+        *handle = (void *)(symbol);   \
         return 0;                     \
     }
 

@@ -58,9 +58,10 @@ class Machine:
             **install.sanitizer_environment(self._records / "sanitizer"),
         }
 
-    def add_cards(self, cards, switches):
+    def add_cards(self, cards, switches, runtime=False):
         """The cards last as long as the command, which only tells its variables and waits."""
         options = [word for key, value in switches.items() for word in ("--set", f"{key}={value}")]
+        options += ["--runtime"] * runtime
         script = "env; echo; exec cat"
         self._simulator = self.start("gpubroker-sim", *options, cards, "--", "sh", "-c", script)
         self._processes.remove(self._simulator)
