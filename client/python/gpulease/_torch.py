@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from ._errors import Error
+from ._errors import Error, Invalid
 from ._frameworks import hold_for_blocks
 from ._lease import Lease
 from ._native import PATH, lib
@@ -123,8 +123,7 @@ class _OpenBlocks(threading.local):
 _open = _OpenBlocks()
 
 
-@ctypes.CFUNCTYPE(None)
-def _on_full_lease() -> None:
+def _make_room() -> None:
     """Called from within an allocation, which is then tried again."""
     import torch
 
@@ -135,11 +134,19 @@ def _on_full_lease() -> None:
             block.retire_pool()
 
 
+_on_full_lease = ctypes.CFUNCTYPE(None)(_make_room)
+
+
 @contextlib.contextmanager
 def use_in_torch(lease: Lease) -> Iterator[None]:
     """Within the block, this thread's new tensors and gradients are in the lease, on its device."""
     import torch
 
+    if torch.cuda.get_allocator_backend() != "native":
+        raise Invalid(
+            "PyTorch would allocate outside the lease, since only its native allocator has pools: "
+            "take backend:cudaMallocAsync out of PYTORCH_CUDA_ALLOC_CONF or PYTORCH_ALLOC_CONF"
+        )
     # Before PyTorch had allocators written in Python, it held a lock under which none may run.
     if hasattr(torch.cuda.MemPool, "from_py_allocator"):
         lib.torch_on_full_lease(_on_full_lease)
