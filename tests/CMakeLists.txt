@@ -21,6 +21,7 @@ if(GPUBROKER_TESTS)
     endfunction()
 
     add_subdirectory(bench)
+    add_subdirectory(frameworks)
     add_subdirectory(gpu)
     add_subdirectory(system)
     add_subdirectory(unit)

@@ -8,10 +8,6 @@ gpubroker_test_program(driver-probe SOURCES probes/driver_probe.c
     LINK gpulease dep::cuda ${CMAKE_DL_LIBS})
 target_include_directories(driver-probe PRIVATE ../system/programs)
 
-configure_file(probes/framework-probe.py "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/framework-probe.py"
-    COPYONLY)
-install(FILES probes/framework-probe.py TYPE BIN COMPONENT tests EXCLUDE_FROM_ALL)
-
 # Only the full Toolkit has the runtime. Without it, the self-test says what it could not try.
 find_package(CUDAToolkit QUIET)
 if(TARGET CUDA::cudart_static)

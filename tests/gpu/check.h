@@ -41,6 +41,7 @@ extern const struct check driver_questions[], buffer_promises[], admission_promi
 
 extern struct options {
     bool whole_card;
+    bool no_values;
     const char *python;
 } options;
 

@@ -71,6 +71,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
     case 'p':
         options.python = value;
         return 0;
+    case 'n':
+        options.no_values = true;
+        return 0;
     case 'o':
         log_path = value;
         return 0;
@@ -93,7 +96,9 @@ static const struct argp command_line = {
     .options =
         (const struct argp_option[]){
             {"whole-card", 'w', NULL, 0, "Also run the checks that fill an idle card", 0},
-            {"python", 'p', "PROGRAM", 0, "The Python that has PyTorch, JAX or CuPy", 0},
+            {"python", 'p', "PROGRAM", 0, "The Python that has the frameworks", 0},
+            {"no-values", 'n', NULL, 0, "Leave the frameworks' results unchecked, for a simulator",
+             0},
             {"log", 'o', "FILE", 0, "Write the transcript here, not to gpubroker-self-test.log", 0},
             {"list", 'l', NULL, 0, "List the checks, and run none", 0},
             {0},

@@ -1,6 +1,6 @@
 """
 The preload library and the simulator beside NVIDIA's own driver library, runtime and newest
-headers, which deploy/fetch-nvidia provides. The driver answers look-ups on a machine with no card.
+headers, which deploy/fetch-test-programs provides. The driver answers look-ups with no card.
 """
 
 import sys
@@ -38,8 +38,8 @@ print(runtime.cudaFree(None), runtime.cudaGetLastError(), runtime.cudaDeviceSync
 
 
 def fetched(part):
-    folder = SOURCE / ".deps/nvidia" / part
-    assert folder.is_dir(), f"there is no {folder}: run deploy/fetch-nvidia"
+    folder = SOURCE / ".deps/programs" / part
+    assert folder.is_dir(), f"there is no {folder}: run deploy/fetch-test-programs"
     return folder
 
 

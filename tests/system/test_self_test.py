@@ -21,6 +21,12 @@ NEED_A_REAL_CARD = {
     "torch-default",
     "torch-expandable",
     "torch-async",
+    "torch-graphs",
+    "torch-spawn",
+    "torch-parallel",
+    "torch-ranks",
+    "onnx",
+    "llama",
     "jax",
     "cupy",
     "python-torch",
@@ -47,7 +53,7 @@ def self_test(machine, *arguments, **options):
         "admit",
         "job",
         "speed",
-        "inside torch jax cupy python",
+        "inside torch jax cupy onnx llama python",
     ],
 )
 def test_every_check_that_needs_no_real_card_passes(new_machine, part):
