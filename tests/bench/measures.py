@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness import GIB, MIB, Holder, faults, install, pb, wait_until
+from harness import GIB, MIB, Holder, faults, frameworks, install, pb, wait_until
+from harness.jobs import granted_id, start_job
 from harness.stress import Pipeline, frame
 from harness.web import Site
 from rig import Rig
@@ -37,7 +38,7 @@ def benchmark(function):
 
 def take(name, quick):
     for own in ("all", "leased"):
-        rig = Rig(own, quick)
+        rig = Rig(own, quick, runtime=name == "training")
         try:
             for row in ALL[name](rig):
                 row.own = own
@@ -100,6 +101,54 @@ def large(rig):
     yield at_most("1 GiB allocation, added to the driver's time", capped - bare, echo, 3)
     requests = (draws_in(11) - draws_in(1)) / 20
     yield Row("requests for each such allocation or free", requests, "", None, "", requests <= 1)
+
+
+@benchmark
+def training(rig):
+    for model in "ResNet-50", "GPT-2":
+        yield from train(rig, model)
+
+
+def train(rig, model):
+    site = Site(rig.broker)
+
+    def requests():
+        time.sleep(1.1)  # The metrics may be a second old.
+        return site.metrics()['call_duration_seconds_count{method="Draw"}']
+
+    def steps(process, count):
+        return [float(word) for word in process.ask(str(count)).split()]
+
+    def requests_in_a_step():
+        before = requests()
+        steps(job, 1)
+        return requests() - before
+
+    # With no broker on the cards, since one that owns them leaves no room.
+    with contextlib.closing(Rig("leased", rig.quick, runtime=True)) as outside:
+        command = frameworks.workload("torch_steps", model)
+        bare = frameworks.put_on_path(outside.machine).start(*command)
+        job = start_job(frameworks.put_on_path(rig.machine), "--mem 16G", *command)
+        bare.stdout.wait_for("ready"), job.stdout.wait_for("ready")
+        first = requests_in_a_step()
+        steps(bare, 1 if rig.quick else 100), steps(job, 2 if rig.quick else 98)
+        later = requests_in_a_step()
+        bare_us, job_us = rig.medians(
+            *(lambda each=each: steps(each, 9)[0] for each in (bare, job))
+        )
+        reserved = steps(job, 1)[1]
+        job.finish()
+
+    peak = rig.broker.ended(granted_id(job)).gpus[0].peak_bytes
+    more = f"+{(peak - reserved) / MIB:.0f} MiB"
+    yield Row(
+        f"{model}: peak, beside max_memory_reserved", peak / MIB, "MiB", reserved / MIB, more, None
+    )
+    yield Row(f"{model}: requests in the first step", first, "", None, "", None)
+    yield Row(
+        f"{model}: requests in step {4 if rig.quick else 100}", later, "", None, "", later == 0
+    )
+    yield at_most(f"{model}: a step", job_us, bare_us, 1, applies=False)
 
 
 @benchmark
@@ -238,3 +287,7 @@ def idle(rig):
     wrote = files() != files_before
     score = f"of 0.1, {'a' if wrote else 'no'} write"
     yield Row("idle daemon, of a core", percent, "%", None, score, percent < 0.1 and not wrote)
+
+
+# That one needs gigabytes of frameworks.
+USUAL = [name for name in ALL if name != "training"]

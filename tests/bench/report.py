@@ -31,7 +31,9 @@ def show(row):
 def main():
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     parser.add_argument("build", help=argparse.SUPPRESS)
-    parser.add_argument("names", nargs="*", help=f"any of: {' '.join(measures.ALL)}")
+    parser.add_argument(
+        "names", nargs="*", help=f"any of: {' '.join(measures.ALL)}; by default, all but training"
+    )
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--quick", action="store_true", help="few rounds, to see that it works")
     arguments = parser.parse_intermixed_args()
@@ -44,7 +46,7 @@ def main():
     prefix = install.create(arguments.build)
     rows = []
     try:
-        for name in arguments.names or measures.ALL:
+        for name in arguments.names or measures.USUAL:
             for row in measures.take(name, arguments.quick):
                 rows.append({"benchmark": name, **dataclasses.asdict(row)})
                 if not arguments.json:

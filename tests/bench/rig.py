@@ -9,12 +9,12 @@ from harness.machine import Machine
 
 
 class Rig:
-    def __init__(self, own, quick):
+    def __init__(self, own, quick, runtime=False):
         self.own = own
         self.quick = quick
         self.machine = Machine()
         self.machine.env["LD_PRELOAD"] = ""
-        self.machine.add_cards("2x80G", {})
+        self.machine.add_cards("2x80G", {}, runtime)
         self.broker = self.machine.start_broker(own=own, http="127.0.0.1:0")
         self._echo = None
 
