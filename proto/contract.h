@@ -35,3 +35,6 @@ enum {
 
 /* As a quota's value. */
 #define NO_LIMIT INT64_MAX
+
+/* Time for a program to print its error and leave. One that lasts longer had other work to do. */
+#define DYING_MS 30000

@@ -144,6 +144,21 @@ static int64_t buffer_bytes(const struct ledger *ledger, int64_t bytes)
     return bytes;
 }
 
+/* Whether the job would have room for the buffer, beside all that it has, if others made way. */
+static bool could_grow_by(const struct ledger *ledger, const struct lease *job,
+                          const struct request *buffer)
+{
+    FOR_EACH_SLOT (slot, job) {
+        const struct share *share = &job->shares[slot];
+        int64_t ceiling_bytes = ceiling_reason(ledger, job, slot).limit;
+        if (buffer->slots[0].allowed & CARD_BIT(share->card->number) &&
+            ceiling_bytes > share->bytes &&
+            share->taken_bytes + buffer->slots[0].bytes <= ceiling_bytes)
+            return true;
+    }
+    return false;
+}
+
 static struct request normalise(const struct ledger *ledger, const struct request *asked)
 {
     struct request request = *asked;
@@ -152,7 +167,7 @@ static struct request normalise(const struct ledger *ledger, const struct reques
     if (request.kind == KIND_BUFFER) {
         request.slots[0].bytes = buffer_bytes(ledger, request.slots[0].bytes);
         request.time_ms = 0;
-        if (parent)
+        if (parent && !could_grow_by(ledger, parent, &request))
             request.wait_ms = 0; /* It would be waiting for its own job. */
     }
     if (parent && request.count == 0) {

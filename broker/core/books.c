@@ -113,11 +113,13 @@ void books_update(struct ledger *ledger, struct lease *lease)
 
     FOR_EACH_SLOT (slot, lease) {
         struct share *share = &lease->shares[slot];
+        int64_t was_taken_bytes = share->taken_bytes;
         struct sums sums = booked ? count_share(lease, slot) : (struct sums){0};
         booked_bytes += sums.promised_bytes - sums.room_bytes;
         wanted_bytes += sums.wanted_bytes;
         if (sums.promised_bytes != share->sums.promised_bytes ||
-            sums.wanted_bytes != share->sums.wanted_bytes)
+            sums.wanted_bytes != share->sums.wanted_bytes ||
+            (lease->children && share->taken_bytes < was_taken_bytes))
             ledger->queue_stale = true;
         if (!lease->parent) {
             add_to_card(share->card, &share->sums, -1);

@@ -12,6 +12,14 @@ static int64_t context_room(const struct ledger *ledger, const struct lease *lea
     return card->traits.context_bytes;
 }
 
+/* A buffer makes a job grow, as any other allocation does. */
+static int64_t parent_capacity_bytes(const struct ledger *ledger, const struct lease *parent,
+                                     int slot, enum view view)
+{
+    return view == VIEW_EMPTY ? ceiling_reason(ledger, parent, slot).limit
+                              : growth_limit_bytes(ledger, parent, slot, &(struct reason){0});
+}
+
 static struct load parent_load(const struct ledger *ledger, const struct lease *lease,
                                const struct card *card, enum view view)
 {
@@ -23,7 +31,7 @@ static struct load parent_load(const struct ledger *ledger, const struct lease *
     if (share->children_wanted_bytes && yields_to_paused(ledger, lease))
         taken_bytes += share->children_wanted_bytes;
     return (struct load){
-        .capacity_bytes = share->bytes,
+        .capacity_bytes = parent_capacity_bytes(ledger, lease->parent, slot, view),
         .taken_bytes = view & VIEW_NO_LEASES ? 0 : taken_bytes,
         .closed = view != VIEW_EMPTY && card_is_closed_to(card, lease),
     };
@@ -258,6 +266,8 @@ void admit(struct ledger *ledger, struct lease *lease, const struct plan *plan)
     }
     lease->failures = 0;
     lease_move(ledger, lease, STATE_PREPARING);
+    if (lease->request.kind == KIND_BUFFER && lease->parent)
+        note_allowance(ledger, lease->parent, lease_slot_on(lease->parent, lease->shares[0].card));
     lease_set_reason(ledger, lease,
                      &(struct reason){.cause = CAUSE_PREPARING, .card = lease->shares[0].card});
 }

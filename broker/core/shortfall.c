@@ -5,9 +5,6 @@
  */
 #include "internal.h"
 
-/* Time for a program to print its error and leave. One that lasts longer had other work to do. */
-#define DYING_MS (30 * SECOND_MS)
-
 static struct shortfall new_shortfall(struct ledger *ledger, uint32_t pid,
                                       const struct reason *reason)
 {
@@ -59,7 +56,7 @@ void shortfall_note_buffer(struct ledger *ledger, const struct lease *buffer)
         const struct share *share = &job->shares[slot];
         struct reason over = {.cause = CAUSE_OVER_LEASE,
                               .requested = share->taken_bytes + reason->requested,
-                              .limit = share->bytes,
+                              .limit = reason->limit,
                               .card = share->card,
                               .slot = slot};
         job->shortfall = new_shortfall(ledger, pid, &over);

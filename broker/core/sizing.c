@@ -88,6 +88,16 @@ static const struct past_run *recall_run(struct lease *lease)
     return run;
 }
 
+/* Those of which outsiders leave less than that. One that is out of service cannot be judged. */
+static card_set cards_with_less(const struct load *loads, int card_count, int64_t bytes)
+{
+    card_set cards = 0;
+    for (int i = 0; i < card_count; i++)
+        if (!loads[i].closed && loads[i].capacity_bytes < bytes)
+            cards |= CARD_BIT(i);
+    return cards;
+}
+
 static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *lease)
 {
     struct load empty[MAX_GPUS], beside_outsiders[MAX_GPUS];
@@ -96,28 +106,32 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
     view_loads(ledger, lease, VIEW_NO_LEASES, beside_outsiders);
     struct offer offer =
         make_offer(ledger, lease, empty, largest_bytes(lease, empty, count, ALL_CARDS));
-    lease->too_small = ~offer.cards;
 
     const struct past_run *run = recall_run(lease);
-    int64_t bytes = run ? least(run->next_bytes, offer.bytes) : offer.bytes;
     int64_t proven_bytes = estimate_proven_bytes(lease->estimates[KEY_EXACT]);
     if (proven_bytes > offer.most_bytes)
         proven_bytes = 0; /* It cannot have that again, so there is nothing to wait for. */
-    bytes = most(bytes, proven_bytes);
+    int64_t bytes = most(run ? least(run->next_bytes, offer.bytes) : offer.bytes, proven_bytes);
 
-    /* An outsider may never leave, so the job makes do with the rest if that is most of it. */
-    int64_t allowed_bytes = allowance_bytes(ledger, lease, VIEW_NO_LEASES);
-    int64_t left_bytes =
-        least(allowed_bytes, largest_bytes(lease, beside_outsiders, count, offer.cards));
-    if (left_bytes >= most(bytes / 2, proven_bytes))
-        return least(bytes, left_bytes);
+    /*
+     * An outsider may never leave, so a first run makes do with half of its offer: on those cards,
+     * or else on smaller ones. Every run keeps to the same cards, wherever a learned size would
+     * fit.
+     */
+    card_set cards = offer.cards;
+    int64_t half_bytes = offer.bytes / 2;
+    int64_t any_card_bytes = largest_bytes(lease, beside_outsiders, count, ALL_CARDS);
+    if (any_card_bytes >= half_bytes) {
+        if (largest_bytes(lease, beside_outsiders, count, cards) < half_bytes)
+            cards = make_offer(ledger, lease, empty, any_card_bytes).cards;
+        cards &= ~cards_with_less(beside_outsiders, count, half_bytes);
+    }
 
-    /* Failing that, it makes do with a smaller card, on the terms that a first run would. */
-    int64_t card_bytes = largest_bytes(lease, beside_outsiders, count, ALL_CARDS);
-    if (least(allowed_bytes, card_bytes) < most(offer.bytes / 2, proven_bytes))
-        return bytes;
-    lease->too_small = ~make_offer(ledger, lease, empty, card_bytes).cards;
-    return least(bytes, least(allowed_bytes, card_bytes));
+    int64_t left_bytes = least(allowance_bytes(ledger, lease, VIEW_NO_LEASES),
+                               largest_bytes(lease, beside_outsiders, count, cards));
+    bool makes_do = left_bytes >= most(bytes / 2, proven_bytes);
+    lease->too_small = ~(makes_do ? cards : offer.cards);
+    return makes_do ? least(bytes, left_bytes) : bytes;
 }
 
 void size_automatically(struct ledger *ledger, struct lease *lease)

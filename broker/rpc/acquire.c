@@ -331,6 +331,9 @@ bool act_acquire(struct broker *broker, struct call *call)
         return true;
     if (!store_recall_estimates(broker->store, ledger, &request))
         return call_fail_in_store(broker, call);
+    /* It waits for its job to grow, and no longer than any other allocation would. */
+    if (request.kind == KIND_BUFFER && request.parent_id)
+        request.wait_ms = least(request.wait_ms, broker->max_pause_ms);
     process.thread = asked->thread;
     const struct lease *lease = ledger_submit(ledger, &request, process);
     if (!lease)

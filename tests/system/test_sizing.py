@@ -1,5 +1,6 @@
 """Sizes that are learned: `run` with no --mem, and what it says when a job dies at its cap."""
 
+import re
 import shlex
 
 import pytest
@@ -268,12 +269,45 @@ def test_the_command_to_try_leaves_a_card_that_is_too_small(new_machine):
     assert "on GPU 1" in machine.run("sh", "-c", failed.stderr.splitlines()[-1]).stderr
 
 
-def test_a_buffer_that_did_not_fit_raises_the_size_too(machine, broker):
+def test_a_buffer_makes_a_job_with_a_learned_size_grow(machine, broker):
     run_job(machine, "--name model", "lease-client", "acquire 1G")
+    grown = run_job(machine, "--name model", "lease-client", "acquire 4G")
+    assert re.search(r"peak 4\.\d+ GiB on GPU 0 \(grown from", grown.stderr)
+
+
+def test_on_a_busy_card_such_a_buffer_waits_for_as_long_as_a_pause(machine, broker):
+    neighbour = reserve(machine, "--mem 28G")
+    job = start_job(machine, "--mem 1G --max-mem 9G", "lease-client", "acquire 8G")
+    wait_until(lambda: broker.status()["queue"], "the buffer to wait")
+    machine.cli("release", neighbour)
+    assert job.wait() == 0
+
+    reserve(machine, "--mem 28G")
+    broker.restart(max_pause="200ms")
+    late = run_job(machine, "--mem 1G --max-mem 9G", "lease-client", "acquire 8G", status=1)
+    assert "error TIMED_OUT" in late.stdout
+
+
+def test_a_buffer_that_did_not_fit_raises_the_size_too(machine, broker):
     command = ["lease-client", "acquire 4G"]
-    failed = run_job(machine, "--name model", *command, status=1)
-    assert "it needed at least 4 GiB on GPU 0" in failed.stderr
-    run_job(machine, "--name model", *command)
+    failed = run_job(machine, "--name model --mem 1G --max-mem 2G", *command, status=1)
+    assert "it needed at least 4 GiB on GPU 0, and its --max-mem was 2 GiB" in failed.stderr
+    assert "granted: 4.88 GiB" in run_job(machine, "--name model", *command).stderr
+
+
+@pytest.mark.parametrize(("cards", "taken"), [("24G,16G", "12G"), ("2x24G", "20G")])
+def test_a_learned_size_keeps_off_a_card_that_an_outsider_closes_to_a_first_run(
+    new_machine, cards, taken
+):
+    machine = with_scripts(new_machine(cards))
+    machine.cuda("context", f"alloc {taken}")
+    machine.start_broker(placement="pack")
+    for _ in range(3):
+        assert "on GPU 1" in train(machine, "1G").stderr
+        last_run(machine)
+
+    reserve(machine, "--exclusive --device 1")
+    train(machine, "1G", "--no-wait", status=75)
 
 
 def test_a_size_is_learned_inside_a_reservation_too(machine, broker):
