@@ -8,6 +8,7 @@
 
 /* The headers then declare every version of a call, under the name that the driver exports. */
 #define __CUDA_API_VERSION_INTERNAL
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <nvml.h>
@@ -79,8 +80,9 @@
     X(cuGraphExecDestroy, cuGraphExecDestroy, 10000, )                               \
     X(cuDeviceGraphMemTrim, cuDeviceGraphMemTrim, 11040, )
 
-#define NVML_HOOKS(X)          \
-    X(nvmlDeviceGetMemoryInfo) \
+#define NVML_HOOKS(X)                       \
+    X(nvmlDeviceGetComputeRunningProcesses) \
+    X(nvmlDeviceGetMemoryInfo)              \
     X(nvmlDeviceGetMemoryInfo_v2)
 
 /* Called, and not wrapped. */

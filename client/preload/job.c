@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "job_env.h"
 #include "text.h"
@@ -119,20 +120,22 @@ static struct device_list choose_devices(const struct job *job, const char *want
     for (int i = 0; passed_on && i < count; i++)
         passed_on = items[i].uuid || (!by_position && gpu_named(job, &items[i]));
 
-    struct device_list list = {.guessed =
-                                   wanted && !passed_on && items[0].number >= job->gpu_count};
-    if (!wanted || list.guessed) {
-        for (int i = 0; i < count && i < job->gpu_count; i++)
-            append(&list, &job->gpus[i], NULL);
-        return list;
-    }
-    for (const struct item *item = items; item < items + count; item++) {
+    struct device_list list = {0};
+    for (const struct item *item = items; wanted && item < items + count; item++) {
         if (passed_on || item->uuid)
             append(&list, gpu_named(job, item), item);
         else if (item->number < job->gpu_count)
             append(&list, &job->gpus[item->number], item);
         else
             break;
+    }
+
+    /* Numbers that were meant for another machine still say how many cards the program wants. */
+    count = MIN(count, job->gpu_count);
+    if (list.count < count) {
+        list = (struct device_list){.guessed = wanted};
+        for (int i = 0; i < count; i++)
+            append(&list, &job->gpus[i], NULL);
     }
     return list;
 }

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "account.h"
+#include "channel.h"
 #include "job_env.h"
 
 /* What a dying program may allocate on its way out: a page or two, or some dozens of blocks. */
@@ -37,6 +38,7 @@ void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
     refusal->state = PB_ENUM(REFUSAL_STATE, STANDING);
     refusal->awaited_bytes = MIN(bytes, PARTING_BYTES);
     refusal->line = *line;
+    refusal->begun_ms = monotonic_ms();
     refusal->topic = topic;
     refusal->reported = false;
     refusal->open = true;
@@ -48,7 +50,8 @@ static void report(struct account *account, const char *advice)
     struct refusal *refusal = &account->refusal;
     if (!*refusal->line.text)
         return;
-    if (notice_rarely(refusal->topic, "out of memory: %s%s", refusal->line.text, advice))
+    const char *opening = refusal->topic == TOPIC_OWN_ERROR ? "" : "out of memory: ";
+    if (notice_rarely(refusal->topic, "%s%s%s", opening, refusal->line.text, advice))
         notice_rarely(TOPIC_BROKER_PROCESS, "%s", account_describe_broker().text);
     refusal->line.text[0] = '\0';
     refusal->reported = account->news = true;
@@ -60,6 +63,20 @@ void refusal_note_final(struct account *account)
     bool fixed_size = !account->gpu->max_bytes && account->refusal.topic == TOPIC_PAST_LEASE;
     if (refusals_are_told_at_once())
         report(account, fixed_size ? ": run it with a larger --mem" : "");
+}
+
+void refusal_note_own_error(struct account *account, int64_t card_bytes)
+{
+    if (account->refusal.state == PB_ENUM(REFUSAL_STATE, STANDING) &&
+        account->refusal.topic != TOPIC_OWN_ERROR)
+        return;
+    struct problem line;
+    problem_set(&line,
+                "in an out-of-memory error, the card's capacity is the job's %s of %s on GPU %d",
+                account->gpu->max_bytes ? "ceiling" : "lease", format_size(card_bytes).text,
+                account->gpu->index);
+    refusal_begin(account, PARTING_BYTES, TOPIC_OWN_ERROR, &line);
+    refusal_note_final(account);
 }
 
 void refusal_note_allocation(struct account *account, int64_t bytes)
@@ -80,7 +97,7 @@ void refusal_note_allocation(struct account *account, int64_t bytes)
 void refusal_report_at_exit(struct account *account)
 {
     /* It may have gone on in memory that it had cached: that counts as allocating a little. */
-    if (exited_successfully)
+    if (exited_successfully || monotonic_ms() - account->refusal.begun_ms > DYING_MS)
         refusal_note_allocation(account, 1);
     report(account, "");
 }

@@ -22,6 +22,7 @@ struct refusal {
     PB(RefusalState) state;
     int64_t awaited_bytes; /* what more the program must allocate to have got past it */
     struct problem line;   /* or empty, if there is nothing left to say */
+    int64_t begun_ms;
     enum topic topic;
     bool reported;
 };
@@ -33,6 +34,9 @@ bool refusals_are_told_at_once(void);
 /* The program is about to be refused `bytes`. `line` may be empty. */
 void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
                    const struct problem *line);
+
+/* The program seems to be raising an error of its own about a card of that size. */
+void refusal_note_own_error(struct account *account, int64_t card_bytes);
 
 /* No retry is on its way. */
 void refusal_note_final(struct account *account);

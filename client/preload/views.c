@@ -130,3 +130,19 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     }
     return result;
 }
+
+/*
+ * PyTorch calls this first form only to word an out-of-memory error. It raises some without asking
+ * the driver for anything, because of the total that it was shown.
+ */
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned int *infoCount,
+                                                  nvmlProcessInfo_v1_t *infos)
+{
+    struct account *account = nvml_account(device);
+    if (account && account->contexts) {
+        books_lock();
+        refusal_note_own_error(account, card_bytes(account));
+        books_unlock();
+    }
+    return NVML(nvmlDeviceGetComputeRunningProcesses, device, infoCount, infos);
+}

@@ -92,15 +92,25 @@ def test_no_alarm_is_raised_for_a_flushed_cache_or_a_caught_error(machine, broke
     assert not re.search("gpubroker: .*memory", done.stderr)
 
 
-@pytest.mark.parametrize("allocator", ["native", "async"])
-def test_a_failure_at_the_cap_is_put_down_to_the_lease_and_no_neighbour(machine, broker, allocator):
-    program = torch_program("kept = tensor(1); tensor(7)")
+@pytest.mark.parametrize(
+    ("allocator", "setup"),
+    [
+        *((name, "") for name in ALLOCATORS),
+        ("native", "torch.cuda.set_per_process_memory_fraction(0.9)"),
+    ],
+)
+def test_a_failure_at_the_cap_is_put_down_to_the_lease_and_no_neighbour(
+    machine, broker, allocator, setup
+):
+    program = torch_program(f"{setup}\nkept = tensor(1); tensor(7)")
     done = run_job(machine, "--mem 6G", *program, env=ALLOCATORS[allocator], status=1)
     assert f"gpubrokerd (process {broker.process.pid}), which the error may list" in done.stderr
     (failure,) = machine.cli("explain", "--json", input=done.stderr).json()["failures"]
     assert (failure["cause"], failure["requested_bytes"]) == ("capped", 7 * GIB)
 
-    size = re.search(r"gpubroker run (--mem \S+)", done.stderr)[1]
+    size = re.search(
+        r"gpubroker run (--mem \S+)", machine.cli("explain", input=done.stderr).stdout
+    )[1]
     run_job(machine, size, *program, env=ALLOCATORS[allocator])
 
 

@@ -141,6 +141,8 @@ TEST(a_script_counts_within_its_lease)
     check_visible(TWO, "1", "4", false);
     check_visible(TWO, "1, 0", "4,6", false);
     check_visible(TWO, NULL, "6,4", false);
+    check_visible(TWO, "1,0,2,3", "4,6", false);
+    check_visible(TWO, "0,2", "6,4", true);
 }
 
 TEST(a_launcher_may_pass_on_some_of_what_it_was_given)

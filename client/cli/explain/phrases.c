@@ -178,6 +178,7 @@ const struct phrase phrases[] = {
     {&broker_form, DETAILS, "the job needs $ on gpu", {NEEDED}},
     {&broker_form, DETAILS, "which is more than the $", {LIMIT}},
     {&broker_form, DETAILS, "that gpu # can lease", .cause = OOM_TOO_BIG},
+    {&broker_form, OPENS, "capacity is the job s lease of $", {LIMIT}, OOM_CAPPED},
     /* From `run`, for a process that was killed before it could say so itself. */
     {&broker_form, OPENS, "refused memory: the job needs", .cause = OOM_CAPPED},
     {&broker_form,

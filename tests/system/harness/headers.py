@@ -50,7 +50,9 @@ def unknown_forms(text):
         for version, end in re.findall(rf"\*\s*PFN_{name}_v(\d+)(\w*)\)", text):
             if int(version) >= min(known)[0] and (int(version), end) not in known:
                 unknown.add(f"PFN_{name}_v{version}{end}")
-    for name in {re.sub(r"_.*", "", symbol) for symbol in SYMBOLS}:
+    # Of that one only the first form is wrapped, since PyTorch alone calls it.
+    names = {re.sub(r"_.*", "", symbol) for symbol in SYMBOLS}
+    for name in names - {"nvmlDeviceGetComputeRunningProcesses"}:
         unknown |= set(re.findall(rf"\b{name}_v\d\b(?!\.)", text)) - SYMBOLS
     return unknown
 
