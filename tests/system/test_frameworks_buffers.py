@@ -106,6 +106,25 @@ def test_blocks_can_nest_and_be_open_on_several_threads(check):
     """)
 
 
+def test_what_another_open_block_has_freed_makes_room_too(check):
+    check("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def allocate(gib):
+            with gpulease.use_in_torch(lease):
+                return inside(lease, tensor(gib))
+
+        with gpulease.acquire("1G") as lease, ThreadPoolExecutor(3) as threads:
+            for on_a_thread in False, True:
+                with gpulease.use_in_torch(lease):
+                    tensor(0.6)
+                    assert threads.submit(allocate, 0.7).result() if on_a_thread else allocate(0.7)
+                    tensor(0.8)
+            assert all(threads.map(allocate, [0.001 * (n % 150 + 1) for n in range(600)]))
+        await_none_held()
+    """)
+
+
 def test_an_allocator_that_would_pass_the_lease_by_is_refused(check):
     code = """
         with gpulease.acquire("1G") as lease:

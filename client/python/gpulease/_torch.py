@@ -33,6 +33,13 @@ def _allocator(slot: int) -> Any:
     )
 
 
+def _can_retire_pools() -> bool:
+    """Until PyTorch took allocators written in Python, it called ours under a lock of its own."""
+    import torch
+
+    return hasattr(torch.cuda.MemPool, "from_py_allocator")
+
+
 @functools.cache
 def _private_stream(device: int) -> int:
     """torch.cuda.Stream hands out the same few again and again."""
@@ -44,10 +51,67 @@ def _private_stream(device: int) -> int:
     return stream.value or 0
 
 
-def _close(slot: int, idle_pools: list[Any]) -> None:
+class _Pool:
+    """PyTorch lets only one `with` block at a time use a pool."""
+
+    def __init__(self, slot: int, device: int) -> None:
+        import torch
+
+        self.device = device
+        self.held = torch.cuda.MemPool(_allocator(slot).allocator())
+        self.id = self.held.id
+        self.routing: Any = None
+        self.pin = 0
+        if hasattr(torch.cuda, "MemPoolContext"):
+            _kept_pools.append(self.held)
+
+    def enter(self) -> None:
+        import torch
+
+        self.routing = torch.cuda.use_mem_pool(self.held, self.device)
+        self.routing.__enter__()
+        if _can_retire_pools() and not self.pin:
+            # PyTorch would delete a retired pool that became empty, even in mid-allocation.
+            stream = _private_stream(self.device)
+            lib.torch_pin_next()
+            self.pin = torch.cuda.caching_allocator_alloc(1, self.device, stream)
+
+    def leave(self) -> None:
+        import torch
+
+        if self.held is None:
+            torch._C._cuda_endAllocateToPool(self.device, self.id)
+            self.close()
+        else:
+            self.routing.__exit__(None, None, None)
+            self.routing = None
+
+    def retire(self) -> None:
+        """For one that a block is using."""
+        import torch
+
+        if self.held is not None:
+            torch._C._cuda_releasePool(self.device, self.id)
+            self.routing = self.held = None
+
+    def close(self) -> None:
+        """For one that no block is using."""
+        import torch
+
+        if self.pin:
+            torch.cuda.caching_allocator_delete(self.pin)
+        self.held = None
+
+
+def _close_all(pools: list[_Pool]) -> None:
+    while pools:
+        pools.pop().close()
+
+
+def _close_slot(slot: int, idle_pools: list[_Pool]) -> None:
     import torch
 
-    idle_pools.clear()
+    _close_all(idle_pools)
     if not lib.torch_close_slot(slot):
         # Besides the program's tensors, what is left can be cuBLAS's, which would stay for ever.
         torch._C._cuda_clearCublasWorkspaces()
@@ -55,69 +119,46 @@ def _close(slot: int, idle_pools: list[Any]) -> None:
 
 
 class _Pools:
-    """One lease's pools: PyTorch lets only one block at a time use each."""
+    """All of one lease's."""
 
     def __init__(self, lease: Lease) -> None:
         hold = hold_for_blocks(lease)
         self.device = lease.device
-        self.idle: list[Any] = []
         self.slot: int = lib.torch_open_slot(hold.address)
         hold.drop()
         if self.slot < 0:
             raise Error(
                 "PyTorch is using 16 leases, which is the most: release one, and empty its cache"
             )
-        weakref.finalize(self, _close, self.slot, self.idle).atexit = False
+        self.lock = threading.RLock()
+        self.idle: list[_Pool] = []
+        self.in_use: list[_Pool] = []
+        weakref.finalize(self, _close_slot, self.slot, self.idle).atexit = False
 
-    def take(self) -> Any:
-        import torch
+    def enter(self) -> _Pool:
+        with self.lock:
+            pool = self.idle.pop() if self.idle else _Pool(self.slot, self.device)
+            pool.enter()
+            self.in_use.append(pool)
+            return pool
 
-        with contextlib.suppress(IndexError):
-            return self.idle.pop()
-        pool = torch.cuda.MemPool(_allocator(self.slot).allocator())
-        if hasattr(torch.cuda, "MemPoolContext"):
-            _kept_pools.append(pool)
-        return pool
+    def leave(self, pool: _Pool) -> None:
+        with self.lock:
+            self.in_use.remove(pool)
+            pool.leave()
+            if pool.held is not None:
+                self.idle.append(pool)
 
-
-class _Block:
-    """One `with` block, which routes its thread's allocations to a pool."""
-
-    def __init__(self, pools: _Pools) -> None:
-        import torch
-
-        self.pools = pools
-        self.pool = pools.take()
-        self.pool_id = self.pool.id
-        self.routing = torch.cuda.use_mem_pool(self.pool, pools.device)
-        self.routing.__enter__()
-        self.pin = 0
-
-    def retire_pool(self) -> None:
-        """PyTorch would delete a retired pool that became empty, so a pin stays in it."""
-        import torch
-
-        device = self.pools.device
-        stream = _private_stream(device)
-        lib.torch_pin_next()
-        self.pin = torch.cuda.caching_allocator_alloc(1, device, stream)
-        torch._C._cuda_releasePool(device, self.pool_id)
-        self.routing = self.pool = None
-
-    def end(self) -> None:
-        import torch
-
-        if self.pool is None:
-            torch._C._cuda_endAllocateToPool(self.pools.device, self.pool_id)
-            torch.cuda.caching_allocator_delete(self.pin)
-        else:
-            self.routing.__exit__(None, None, None)
-            self.pools.idle.append(self.pool)
+    def retire(self) -> None:
+        with self.lock:
+            _close_all(self.idle)
+            for pool in self.in_use:
+                pool.retire()
 
 
 class _OpenBlocks(threading.local):
     def __init__(self) -> None:
-        self.stack: list[_Block] = []
+        self.stack: list[_Pools] = []
 
 
 _open = _OpenBlocks()
@@ -128,10 +169,7 @@ def _make_room() -> None:
     import torch
 
     if _open.stack and not torch.cuda.is_current_stream_capturing():
-        block = _open.stack[-1]
-        block.pools.idle.clear()
-        if block.pool is not None:
-            block.retire_pool()
+        _open.stack[-1].retire()
 
 
 _on_full_lease = ctypes.CFUNCTYPE(None)(_make_room)
@@ -147,17 +185,16 @@ def use_in_torch(lease: Lease) -> Iterator[None]:
             "PyTorch would allocate outside the lease, since only its native allocator has pools: "
             "take backend:cudaMallocAsync out of PYTORCH_CUDA_ALLOC_CONF or PYTORCH_ALLOC_CONF"
         )
-    # Before PyTorch had allocators written in Python, it held a lock under which none may run.
-    if hasattr(torch.cuda.MemPool, "from_py_allocator"):
+    if _can_retire_pools():
         lib.torch_on_full_lease(_on_full_lease)
-    lease._torch_pools = lease._torch_pools or _Pools(lease)
+    pools = lease._torch_pools = lease._torch_pools or _Pools(lease)
 
     # Otherwise backward() runs on threads of autograd's own, which no pool covers.
     with torch.cuda.device(lease.device), torch.autograd.set_multithreading_enabled(False):
-        block = _Block(lease._torch_pools)
-        _open.stack.append(block)
+        pool = pools.enter()
+        _open.stack.append(pools)
         try:
             yield
         finally:
-            _open.stack.remove(block)
-            block.end()
+            _open.stack.pop()
+            pools.leave(pool)
