@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness import BOB
+from harness import BOB, wait_until
 from harness.machine import Machine
 
 
@@ -16,7 +16,9 @@ def test_a_process_that_detached_is_ended_with_its_machine():
     machine = Machine()
     parent = machine.start("sh", "-c", "setsid sh -c 'echo $$; exec sleep 1000' & wait")
     detached = Path("/proc", parent.stdout.read_line(), "exe")
-    assert detached.exists()
+    # In the middle of an exec, a process has no environment to be known by.
+    wait_until(lambda: detached.resolve().name == "sleep")
+    wait_until(detached.with_name("environ").read_bytes)
     assert machine.close() == []
     assert not detached.exists()
 
