@@ -1,5 +1,6 @@
 #include "text.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -99,4 +100,13 @@ struct uuid_text format_uuid(const char bytes[16])
         out += sprintf(out, "%02x", (unsigned char)bytes[i]);
     }
     return uuid;
+}
+
+void append_text(char *text, size_t size, const char *format, ...)
+{
+    size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, size - length, format, arguments);
+    va_end(arguments);
 }

@@ -34,3 +34,8 @@ struct uuid_text {
 
 /* The driver's 16 bytes as NVML and the protocol spell them. */
 struct uuid_text format_uuid(const char bytes[16]);
+
+/* Adds to the end of `text`, which has room for `size` bytes, as much as fits. */
+void append_text(char *text, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define APPEND_TEXT(array, ...) append_text(array, sizeof(array), __VA_ARGS__)

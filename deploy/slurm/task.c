@@ -94,10 +94,8 @@ static bool set_cards(spank_t spank, const PB(Lease) *lease)
     for (int position = 0; position < count; position++) {
         int i = order[position];
         const char *comma = position ? "," : "";
-        snprintf(gpus + strlen(gpus), sizeof(gpus) - strlen(gpus), "%s%d=%s=%" PRIu64, comma,
-                 indices[i], shares[i]->uuid, shares[i]->bytes);
-        snprintf(visible + strlen(visible), sizeof(visible) - strlen(visible), "%s%d", comma,
-                 indices[i]);
+        APPEND_TEXT(gpus, "%s%d=%s=%" PRIu64, comma, indices[i], shares[i]->uuid, shares[i]->bytes);
+        APPEND_TEXT(visible, "%s%d", comma, indices[i]);
     }
     /* A task that Slurm has bound to only some of the cards keeps the list that Slurm gave it. */
     bool has_all = count > 1 && count_visible_devices(spank) == (size_t)count;

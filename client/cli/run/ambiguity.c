@@ -1,34 +1,22 @@
 #include "ambiguity.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "numbering.h"
+#include "text.h"
 #include "units.h"
-
-__attribute__((format(printf, 2, 3))) static void add(struct ambiguity *out, const char *format,
-                                                      ...)
-{
-    size_t length = strlen(out->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(out->text + length, sizeof(out->text) - length, format, arguments);
-    va_end(arguments);
-}
 
 /* The options that ask for the same memory on the same cards, in `order`. */
 static void add_options(struct ambiguity *out, const PB(Lease) *lease, const int *order, int count)
 {
     bool alike = true;
     for (int i = 0; i < count; i++) {
-        add(out, "%s%" PRIu32, i ? "," : "--device ", lease->gpus[order[i]]->index);
+        APPEND_TEXT(out->text, "%s%" PRIu32, i ? "," : "--device ", lease->gpus[order[i]]->index);
         alike &= lease->gpus[i]->bytes == lease->gpus[0]->bytes;
     }
     for (int i = 0; !alike && !lease->whole_gpus && i < count; i++)
-        add(out, "%s%s", i ? "," : " --mem ",
-            format_size_exact((int64_t)lease->gpus[order[i]]->bytes).text);
+        APPEND_TEXT(out->text, "%s%s", i ? "," : " --mem ",
+                    format_size_exact((int64_t)lease->gpus[order[i]]->bytes).text);
 }
 
 struct ambiguity describe_ambiguity(const PB(Lease) *lease, const struct request *request,
@@ -46,14 +34,15 @@ struct ambiguity describe_ambiguity(const PB(Lease) *lease, const struct request
 
     /* Until then, a lazy job's processes know no index, and their numbers are positions. */
     int number = indices[position];
-    add(&out,
-        "in %s, " VISIBLE_VARIABLE "=%d means GPU %" PRIu32
-        ", not the job's device %d (GPU %" PRIu32 "): if a launcher sets it to the rank, %s ",
-        lazy ? "what this process starts from now on" : "this job", number,
-        lease->gpus[position]->index, number, lease->gpus[number]->index,
-        request_count_gpus(request) ? "use" : "make the reservation with");
+    APPEND_TEXT(out.text,
+                "in %s, " VISIBLE_VARIABLE "=%d means GPU %" PRIu32
+                ", not the job's device %d (GPU %" PRIu32
+                "): if a launcher sets it to the rank, %s ",
+                lazy ? "what this process starts from now on" : "this job", number,
+                lease->gpus[position]->index, number, lease->gpus[number]->index,
+                request_count_gpus(request) ? "use" : "make the reservation with");
     find_unambiguous_order(indices, count, order);
     add_options(&out, lease, order, count);
-    add(&out, ", where the two agree");
+    APPEND_TEXT(out.text, ", where the two agree");
     return out;
 }

@@ -91,16 +91,6 @@ bool export_preload(struct failure *failure)
     return true;
 }
 
-__attribute__((format(printf, 3, 4))) static void add(char *text, size_t size, const char *format,
-                                                      ...)
-{
-    size_t length = strlen(text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text + length, size - length, format, arguments);
-    va_end(arguments);
-}
-
 struct lease_variables lease_variables(const PB(Lease) *lease, const struct cards *cards,
                                        int64_t max_pause_ms)
 {
@@ -111,11 +101,10 @@ struct lease_variables lease_variables(const PB(Lease) *lease, const struct card
         const PB(Share) *share = lease->gpus[i];
         uint32_t index = local_index(cards, share);
         const char *comma = i ? "," : "";
-        add(out.visible, sizeof(out.visible), "%s%" PRIu32, comma, index);
-        add(out.gpus, sizeof(out.gpus), "%s%" PRIu32 "=%s=%" PRIu64, comma, index, share->uuid,
-            share->bytes);
+        APPEND_TEXT(out.visible, "%s%" PRIu32, comma, index);
+        APPEND_TEXT(out.gpus, "%s%" PRIu32 "=%s=%" PRIu64, comma, index, share->uuid, share->bytes);
         if (share->max_bytes)
-            add(out.gpus, sizeof(out.gpus), "=%" PRIu64, share->max_bytes);
+            APPEND_TEXT(out.gpus, "=%" PRIu64, share->max_bytes);
     }
     return out;
 }

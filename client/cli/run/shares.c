@@ -1,22 +1,10 @@
 #include "shares.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "lease_view.h"
+#include "text.h"
 #include "units.h"
-
-__attribute__((format(printf, 2, 3))) static void add(struct shares_text *out, const char *format,
-                                                      ...)
-{
-    size_t length = strlen(out->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(out->text + length, sizeof(out->text) - length, format, arguments);
-    va_end(arguments);
-}
 
 /* One that is all that a card allows is shown as that limit is, so that it can be asked for. */
 static struct unit_text size_of(const PB(Lease) *lease, const PB(Share) *share)
@@ -36,22 +24,22 @@ static struct shares_text describe_wish(const PB(Lease) *lease)
         alike &= lease->gpus[i]->bytes == lease->gpus[0]->bytes;
 
     if (lease->whole_gpus)
-        add(&out, "%zu whole GPU%s", count, count == 1 ? "" : "s");
+        APPEND_TEXT(out.text, "%zu whole GPU%s", count, count == 1 ? "" : "s");
     else if (alike)
-        add(&out, "%zu x %s", count, size_of(lease, lease->gpus[0]).text);
+        APPEND_TEXT(out.text, "%zu x %s", count, size_of(lease, lease->gpus[0]).text);
     else
         for (size_t i = 0; i < count; i++)
-            add(&out, "%s%s", i ? " + " : "", size_of(lease, lease->gpus[i]).text);
+            APPEND_TEXT(out.text, "%s%s", i ? " + " : "", size_of(lease, lease->gpus[i]).text);
     return out;
 }
 
 struct shares_text describe_wait(const PB(Lease) *lease, bool connected)
 {
     struct shares_text out = {""};
-    add(&out, "waiting for %s%s, %s in the queue: %s", describe_wish(lease).text,
-        lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ? " (a first run, with no --mem)" : "",
-        format_ordinal(lease->position).text,
-        connected ? lease_reason(lease) : "the broker is away");
+    APPEND_TEXT(out.text, "waiting for %s%s, %s in the queue: %s", describe_wish(lease).text,
+                lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ? " (a first run, with no --mem)" : "",
+                format_ordinal(lease->position).text,
+                connected ? lease_reason(lease) : "the broker is away");
     return out;
 }
 
@@ -60,9 +48,10 @@ struct shares_text describe_cards(const PB(Lease) *lease)
     struct shares_text out = {""};
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
-        add(&out, "%s%s on GPU %u", i ? ", " : "", size_of(lease, share).text, share->index);
+        APPEND_TEXT(out.text, "%s%s on GPU %u", i ? ", " : "", size_of(lease, share).text,
+                    share->index);
         if (share->max_bytes > share->bytes)
-            add(&out, " (may grow to %s)", format_size((int64_t)share->max_bytes).text);
+            APPEND_TEXT(out.text, " (may grow to %s)", format_size((int64_t)share->max_bytes).text);
     }
     return out;
 }
@@ -70,12 +59,13 @@ struct shares_text describe_cards(const PB(Lease) *lease)
 struct shares_text describe_announcement(const PB(Lease) *lease)
 {
     struct shares_text out = {""};
-    add(&out, "lease %" PRIu64 " granted: %s", lease->id, describe_cards(lease).text);
+    APPEND_TEXT(out.text, "lease %" PRIu64 " granted: %s", lease->id, describe_cards(lease).text);
     if (lease->time_ms)
-        add(&out, ", for at most %s%s", format_duration_exact((int64_t)lease->time_ms).text,
-            lease->time_from_quota ? " (your quota's limit)" : "");
+        APPEND_TEXT(out.text, ", for at most %s%s",
+                    format_duration_exact((int64_t)lease->time_ms).text,
+                    lease->time_from_quota ? " (your quota's limit)" : "");
     if (lease->unheld)
-        add(&out, "; counted, but neither held nor capped");
+        APPEND_TEXT(out.text, "; counted, but neither held nor capped");
     return out;
 }
 
@@ -84,12 +74,15 @@ struct shares_text describe_sizing(const PB(Lease) *lease)
     struct shares_text out = {""};
     struct unit_text peak = format_size_up((int64_t)lease->learned_peak_bytes);
     if (lease->sizing == PB_ENUM(SIZING, FIRST_RUN))
-        add(&out, "this is its first run, so it has the most that your quota and a card allow; "
-                  "later runs get what it turns out to need");
+        APPEND_TEXT(out.text,
+                    "this is its first run, so it has the most that your quota and a card allow; "
+                    "later runs get what it turns out to need");
     else if (lease->sizing == PB_ENUM(SIZING, LEARNED))
-        add(&out, "that size is learned from its earlier runs, which needed %s", peak.text);
+        APPEND_TEXT(out.text, "that size is learned from its earlier runs, which needed %s",
+                    peak.text);
     else if (lease->sizing == PB_ENUM(SIZING, SIMILAR))
-        add(&out,
+        APPEND_TEXT(
+            out.text,
             "that size is learned from runs of the same script with other arguments, which needed "
             "%s",
             peak.text);
@@ -109,11 +102,13 @@ struct shares_text describe_peak(const PB(Lease) *lease)
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
 
-        add(&out, "%s%s", i ? ", " : "", format_size_up((int64_t)share->peak_bytes).text);
+        APPEND_TEXT(out.text, "%s%s", i ? ", " : "",
+                    format_size_up((int64_t)share->peak_bytes).text);
         if (has_grown(lease, share))
-            add(&out, " on GPU %u (grown from %s)", share->index, size_of(lease, share).text);
+            APPEND_TEXT(out.text, " on GPU %u (grown from %s)", share->index,
+                        size_of(lease, share).text);
         else
-            add(&out, " of %s on GPU %u", size_of(lease, share).text, share->index);
+            APPEND_TEXT(out.text, " of %s on GPU %u", size_of(lease, share).text, share->index);
     }
     return out;
 }
