@@ -289,5 +289,5 @@ def idle(rig):
     yield Row("idle daemon, of a core", percent, "%", None, score, percent < 0.1 and not wrote)
 
 
-# That one needs gigabytes of frameworks.
+# `training` needs gigabytes of frameworks.
 USUAL = [name for name in ALL if name != "training"]
