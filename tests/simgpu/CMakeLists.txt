@@ -39,6 +39,8 @@ simulated_library(sim_cuda cuda
     cuda/graph_memory.c cuda/heap.c cuda/host.c cuda/ipc.c cuda/kernel.c cuda/memory.c
     cuda/object.c cuda/pool.c cuda/refused.c cuda/region.c cuda/stream.c cuda/transfer.c
     cuda/virtual.c cuda/work.c ${driver_symbols} ${driver_names})
+# Optimising its hundreds of functions would be the slowest step of the build.
+set_source_files_properties(cuda/refused.c PROPERTIES COMPILE_OPTIONS "-Og;-g0")
 target_include_directories(sim_cuda PRIVATE stubs "${CMAKE_CURRENT_BINARY_DIR}")
 simulated_library(sim_nvml nvidia-ml
     nvml/activity.c nvml/device.c nvml/events.c nvml/system.c nvml/usage.c)

@@ -6,15 +6,17 @@
 #include "stub.h"
 
 /* Faults apply to these calls as to any other. */
-static CUresult admit(const char *symbol)
+__attribute__((noinline)) static int refuse(const char *symbol, atomic_flag *reported)
 {
-    return call_enter() ?: call_leave(call_admit(symbol, NO_CARD));
+    CUresult result = call_enter() ?: call_leave(call_admit(symbol, NO_CARD));
+    return result ? (int)result : report_unsimulated(symbol, reported, CUDA_ERROR_NOT_SUPPORTED);
 }
 
-#define SYMBOL(symbol)                                                                \
-    STUB(stub_##symbol, #symbol)                                                      \
-    {                                                                                 \
-        return (int)admit(#symbol) ?: UNSIMULATED(#symbol, CUDA_ERROR_NOT_SUPPORTED); \
+#define SYMBOL(symbol)                                  \
+    STUB(stub_##symbol, #symbol)                        \
+    {                                                   \
+        static atomic_flag reported = ATOMIC_FLAG_INIT; \
+        return refuse(#symbol, &reported);              \
     }
 #include "driver_symbols.inc"
 

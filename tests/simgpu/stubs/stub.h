@@ -6,13 +6,20 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+/* Not inlined, since hundreds of copies would take seconds to compile. */
+__attribute__((noinline, unused)) static int report_unsimulated(const char *what,
+                                                                atomic_flag *reported, int error)
+{
+    if (!atomic_flag_test_and_set(reported))
+        fprintf(stderr, "gpubroker-sim: %s is not simulated\n", what);
+    return error;
+}
+
 /* Says so on stderr, the first time that this place is reached, and comes to `error`. */
-#define UNSIMULATED(what, error)                                           \
-    ({                                                                     \
-        static atomic_flag reported = ATOMIC_FLAG_INIT;                    \
-        if (!atomic_flag_test_and_set(&reported))                          \
-            fprintf(stderr, "gpubroker-sim: %s is not simulated\n", what); \
-        (int)(error);                                                      \
+#define UNSIMULATED(what, error)                        \
+    ({                                                  \
+        static atomic_flag reported = ATOMIC_FLAG_INIT; \
+        report_unsimulated(what, &reported, error);     \
     })
 
 /* A weak definition, which one that is written out replaces. Its C name clashes with no header. */
