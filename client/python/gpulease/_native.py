@@ -81,7 +81,7 @@ _declare("free_when_idle", None, c_void_p, c_void_p, c_int)
 _declare("torch_open_slot", c_int, c_void_p)
 _declare("torch_close_slot", c_bool, c_int)
 _declare("torch_on_full_lease", None, ctypes.CFUNCTYPE(None))
-_declare("torch_pin_next", None)
+_declare("torch_use_for_pins", None, c_void_p)
 
 
 def address_of(function: Any) -> int:

@@ -73,7 +73,7 @@ class _Pool:
         if _can_retire_pools() and not self.pin:
             # PyTorch would delete a retired pool that became empty, even in mid-allocation.
             stream = _private_stream(self.device)
-            lib.torch_pin_next()
+            lib.torch_use_for_pins(stream)
             self.pin = torch.cuda.caching_allocator_alloc(1, self.device, stream)
 
     def leave(self) -> None:

@@ -80,10 +80,10 @@ EXPORTED bool torch_close_slot(int number);
 EXPORTED void torch_on_full_lease(void (*function)(void));
 
 /*
- * Has this thread's next segment be a pin: an address with no device memory behind it. PyTorch
- * keeps each segment to one stream, so nothing is ever put there if that stream runs nothing.
+ * Has this thread's segments for `stream` be pins: addresses with no device memory behind them.
+ * PyTorch keeps each segment to one stream, so no tensor is put there if that stream runs nothing.
  */
-EXPORTED void torch_pin_next(void);
+EXPORTED void torch_use_for_pins(void *stream);
 
 int torch_open_slot(struct hold *hold)
 {
@@ -113,27 +113,26 @@ bool torch_close_slot(int number)
 }
 
 static void (*_Atomic on_full_lease)(void);
-static _Thread_local bool pin_next;
+static _Thread_local void *pin_stream;
 
 void torch_on_full_lease(void (*function)(void))
 {
     on_full_lease = function;
 }
 
-void torch_pin_next(void)
+void torch_use_for_pins(void *stream)
 {
-    pin_next = true;
+    pin_stream = stream;
 }
 
 static void *take_segment(struct slot *slot, size_t bytes, int device, void *stream)
 {
     pthread_mutex_lock(&lock);
-    void *block = !slot->hold ? NULL
-                  : pin_next  ? malloc(1)
-                              : take_block(slot->hold, bytes, device, stream);
+    void *block = !slot->hold                      ? NULL
+                  : stream && stream == pin_stream ? malloc(1)
+                                                   : take_block(slot->hold, bytes, device, stream);
     slot->users += block != NULL;
     pthread_mutex_unlock(&lock);
-    pin_next = false;
     return block;
 }
 
