@@ -8,6 +8,7 @@
 #include "driver.h"
 #include "graphs.h"
 #include "pools.h"
+#include "slabs.h"
 #include "table.h"
 
 /* One from cuCtxCreate. Any other handle is a primary context, or a green one that is part of it.
@@ -134,6 +135,7 @@ static struct context destroy_begin(CUcontext handle)
     if (entry) {
         context = *entry;
         table_remove(&created, entry);
+        slabs_close_context(context.account, context.number);
         account_report_peak(context.account);
     }
     books_unlock();

@@ -14,6 +14,7 @@ enum {
     BLOCKS = (1 << 16) - 1,
     EMPTIED = 1 << 16,  /* it is in that list, though it may have filled again */
     STRANGER = 1 << 17, /* not every address in it is one of its blocks */
+    CLOSED = 1 << 18,   /* its context is going, and another may get its address at any moment */
 };
 
 /* A cache line each, for threads that work in neighbouring pages. */
@@ -64,7 +65,7 @@ static bool count_in(uint64_t address, bool trusted)
     uint64_t state = slab->state;
     do {
         if (!is_for(state, address) || (state & BLOCKS) == BLOCKS ||
-            !(state & BLOCKS || trusted || is_in_its_context(slab)))
+            !(trusted || (!(state & CLOSED) && (state & BLOCKS || is_in_its_context(slab)))))
             return false;
     } while (!atomic_compare_exchange_weak(&slab->state, &state, state + 1));
     return true;
@@ -179,6 +180,14 @@ void slabs_drop_empty(void)
         if (page_of(state) && !(state & BLOCKS))
             retire(slab, state);
     }
+}
+
+void slabs_close_context(const struct account *account, uint32_t owner)
+{
+    struct slab *slab;
+    DL_FOREACH (live, slab)
+        if (slab->position == account->position && slab->owner == owner)
+            slab->state |= CLOSED;
 }
 
 void slabs_drop_context(const struct account *account, uint32_t owner)

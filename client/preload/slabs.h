@@ -33,3 +33,6 @@ void slab_note_stranger(uint64_t address);
 
 void slabs_drop_empty(void);
 void slabs_drop_context(const struct account *account, uint32_t owner);
+
+/* Before the driver destroys a context: no more blocks are counted into its slabs. */
+void slabs_close_context(const struct account *account, uint32_t owner);
