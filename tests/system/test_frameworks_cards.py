@@ -41,6 +41,8 @@ def test_a_script_that_names_every_card_runs_data_parallel_on_its_lease(
     machine, broker, uuids, lazy
 ):
     script = f"""import os; os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,2,3"{TORCH_PREAMBLE}
+# PyTorch may abort if Python exits while its autograd thread is still dropping the graph.
+torch.autograd.set_multithreading_enabled(False)
 model = torch.nn.DataParallel(torch.nn.Linear(8, 8)).cuda()
 model(torch.ones(16, 8).cuda()).sum().backward()
 {SHOW_CARDS}"""
