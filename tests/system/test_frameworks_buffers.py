@@ -125,6 +125,33 @@ def test_what_another_open_block_has_freed_makes_room_too(check):
     """)
 
 
+def test_room_is_made_again_if_another_thread_has_filled_it_with_cache(check):
+    check("""
+        from concurrent.futures import ThreadPoolExecutor
+        from gpulease import _native, _torch
+
+        def allocate(gib):
+            with gpulease.use_in_torch(lease):
+                return inside(lease, tensor(gib))
+
+        @ctypes.CFUNCTYPE(None)
+        def make_room_and_be_overtaken():
+            _torch._make_room()
+            if len(overtaken) < 10:
+                overtaken.extend(other_thread.map(allocate, [0.5, 0.45]))  # which unhooks this
+                _native.lib.torch_on_full_lease(make_room_and_be_overtaken)
+
+        overtaken = []
+        with gpulease.acquire("1G") as lease, ThreadPoolExecutor(1) as other_thread:
+            with gpulease.use_in_torch(lease):
+                tensor(0.6)
+                _native.lib.torch_on_full_lease(make_room_and_be_overtaken)
+                assert inside(lease, tensor(0.7))
+        assert overtaken == [True] * 10
+        await_none_held()
+    """)
+
+
 def test_an_allocator_that_would_pass_the_lease_by_is_refused(check):
     code = """
         with gpulease.acquire("1G") as lease:

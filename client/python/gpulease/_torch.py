@@ -149,11 +149,14 @@ class _Pools:
             if pool.held is not None:
                 self.idle.append(pool)
 
-    def retire(self) -> None:
+    def give_up_cache(self) -> None:
+        import torch
+
         with self.lock:
             _close_all(self.idle)
             for pool in self.in_use:
                 pool.retire()
+            torch.cuda.empty_cache()
 
 
 class _OpenBlocks(threading.local):
@@ -169,7 +172,7 @@ def _make_room() -> None:
     import torch
 
     if _open.stack and not torch.cuda.is_current_stream_capturing():
-        _open.stack[-1].retire()
+        _open.stack[-1].give_up_cache()
 
 
 _on_full_lease = ctypes.CFUNCTYPE(None)(_make_room)

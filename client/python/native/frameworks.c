@@ -61,13 +61,15 @@ void free_when_idle(void *hold, void *block, int device)
 /* torch.cuda.memory.CUDAPluggableAllocator. It passes no context, so each pool has its own pair. */
 
 enum {
-    SLOTS = 16
+    SLOTS = 16,
+    MOST_RETRIES = 16, /* a segment that can never fit must fail, however busy other threads are */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct slot {
     struct hold *hold;
-    long users; /* its pool, and its blocks */
+    long users;                     /* its pool, and its blocks */
+    _Atomic unsigned long returned; /* how many segments have gone back to the lease */
 } slots[SLOTS];
 
 /* The slot's number, or -1 if all are taken. */
@@ -76,7 +78,7 @@ EXPORTED int torch_open_slot(struct hold *hold);
 /* False while it still has blocks. */
 EXPORTED bool torch_close_slot(int number);
 
-/* Has `function` called when a lease has no room, and the allocation then tried again. */
+/* Has `function` called when a lease has no room, and the allocation tried again if it made any. */
 EXPORTED void torch_on_full_lease(void (*function)(void));
 
 /*
@@ -93,7 +95,7 @@ int torch_open_slot(struct hold *hold)
         number--;
     if (number >= 0) {
         hold_take(hold);
-        slots[number] = (struct slot){hold, 1};
+        slots[number] = (struct slot){.hold = hold, .users = 1};
     }
     pthread_mutex_unlock(&lock);
     return number;
@@ -136,13 +138,19 @@ static void *take_segment(struct slot *slot, size_t bytes, int device, void *str
     return block;
 }
 
+/* Other threads can fill the room that was made. The lease is full when no more can be made. */
 static void *torch_alloc(int number, size_t bytes, int device, void *stream)
 {
-    void *block = take_segment(&slots[number], bytes, device, stream);
-    if (block || !on_full_lease)
-        return block;
-    on_full_lease();
-    return take_segment(&slots[number], bytes, device, stream);
+    struct slot *slot = &slots[number];
+    for (int retries = 0;; retries++) {
+        unsigned long returned = slot->returned;
+        void *block = take_segment(slot, bytes, device, stream);
+        if (block || !on_full_lease || retries == MOST_RETRIES)
+            return block;
+        on_full_lease();
+        if (slot->returned == returned)
+            return NULL;
+    }
 }
 
 static void torch_free(int number, void *block, void *stream)
@@ -150,10 +158,12 @@ static void torch_free(int number, void *block, void *stream)
     if (!block)
         return;
     struct hold *hold = slots[number].hold;
-    if ((uintptr_t)block - (uintptr_t)gpulease_ptr(hold->lease) < gpulease_bytes(hold->lease))
+    if ((uintptr_t)block - (uintptr_t)gpulease_ptr(hold->lease) < gpulease_bytes(hold->lease)) {
         give_block(hold, block, stream);
-    else
+        slots[number].returned++;
+    } else {
         free(block);
+    }
     torch_close_slot(number);
 }
 
