@@ -1,21 +1,10 @@
 #include "phrases.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 #include <utlist.h>
 
 #include "text.h"
-
-void say(struct problem *words, const char *format, ...)
-{
-    size_t length = strlen(words->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(words->text + length, sizeof(words->text) - length, format, arguments);
-    va_end(arguments);
-}
 
 /* With no long names a message always fits, and is never cut in the middle of a character. */
 void say_user(struct problem *words, const struct broker *broker, uint32_t uid)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker.h"
+#include "text.h"
 
 /* Longer lists are cut short; `gpubroker why` has all of them. */
 enum {
@@ -11,8 +12,8 @@ enum {
 #define SIZE(bytes) format_size(bytes).text
 #define SIZE_UP(bytes) format_size_up(bytes).text
 #define PLURAL(count) ((count) == 1 ? "" : "s")
+#define say(words, ...) APPEND_TEXT((words)->text, __VA_ARGS__)
 
-void say(struct problem *words, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void say_user(struct problem *words, const struct broker *broker, uint32_t uid);
 
 /* "3 GiB is held outside the broker by alice (pid 4242)". */

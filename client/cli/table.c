@@ -8,6 +8,7 @@
 
 #include "report.h"
 #include "terminal.h"
+#include "text.h"
 
 #define GAP "  "
 #define ELLIPSIS "..."
@@ -107,13 +108,12 @@ void table_style_cell(struct table *table, const char *style)
 void table_add_note(struct table *table, const char *style, const char *format, ...)
 {
     struct note *note = row_note(table);
-    size_t length = strlen(note->text);
-    if (length > 0)
-        snprintf(note->text + length, sizeof(note->text) - length, "; ");
+    if (*note->text)
+        APPEND_TEXT(note->text, "; ");
     else
         note->style = style;
 
-    length = strlen(note->text);
+    size_t length = strlen(note->text);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(note->text + length, sizeof(note->text) - length, format, arguments);

@@ -100,12 +100,11 @@ static const struct job_gpu *gpu_named(const struct job *job, const struct item 
 
 static void append(struct device_list *list, const struct job_gpu *gpu, const struct item *item)
 {
-    size_t length = strlen(list->text), room = sizeof(list->text) - length;
-    const char *comma = length ? "," : "";
+    const char *comma = *list->text ? "," : "";
     if (gpu)
-        snprintf(list->text + length, room, "%s%d", comma, gpu->index);
+        APPEND_TEXT(list->text, "%s%d", comma, gpu->index);
     else
-        snprintf(list->text + length, room, "%s%.*s", comma, item->uuid_length, item->uuid);
+        APPEND_TEXT(list->text, "%s%.*s", comma, item->uuid_length, item->uuid);
     list->count++;
 }
 
