@@ -7,9 +7,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "inifile.h"
-#include "spelling.h"
-#include "text.h"
+#include "proto/inifile.h"
+#include "proto/spelling.h"
+#include "proto/text.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 

@@ -3,8 +3,8 @@
 
 #include <limits.h>
 
-#include "gpu/gpu.h"
-#include "http/address.h"
+#include "broker/gpu/gpu.h"
+#include "broker/http/address.h"
 
 #define DEFAULT_CONFIG "/etc/gpubroker/gpubrokerd.conf"
 #define DEFAULT_STATE "/var/lib/gpubroker"

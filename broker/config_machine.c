@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "config.h"
-#include "core/names.h"
-#include "text.h"
+#include "broker/core/names.h"
+#include "proto/text.h"
 
 static bool check_card(const char *setting, const char *name, const struct found_card *cards,
                        int count, struct problem *problem)

@@ -10,13 +10,13 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#include "host/clock.h"
-#include "host/lockfile.h"
-#include "host/log.h"
-#include "host/nofile.h"
+#include "broker/host/clock.h"
+#include "broker/host/lockfile.h"
+#include "broker/host/log.h"
+#include "broker/host/nofile.h"
 #include "loop.h"
 #include "recovery.h"
-#include "text.h"
+#include "proto/text.h"
 
 /* Before any thread starts, since each inherits the mask. */
 static int take_over_signals(void)

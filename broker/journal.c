@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "core/names.h"
-#include "host/log.h"
-#include "rpc/wording.h"
-#include "text.h"
+#include "broker/core/names.h"
+#include "broker/host/log.h"
+#include "broker/rpc/wording.h"
+#include "proto/text.h"
 
 #define FIRST_RETRY_MS 20
 #define LONGEST_RETRY_MS SECOND_MS

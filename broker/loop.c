@@ -7,13 +7,13 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "host/clock.h"
-#include "host/log.h"
-#include "host/supervisor.h"
+#include "broker/host/clock.h"
+#include "broker/host/log.h"
+#include "broker/host/supervisor.h"
 #include "journal.h"
 #include "reports.h"
-#include "rpc/server.h"
-#include "text.h"
+#include "broker/rpc/server.h"
+#include "proto/text.h"
 #include "upkeep.h"
 
 /* The other cards are served without one that has not answered by then. */

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "http/monitor.h"
+#include "broker/http/monitor.h"
 #include "reload.h"
-#include "rpc/broker.h"
+#include "broker/rpc/broker.h"
 
 /* Listens once the cards have answered, and serves until a signal other than SIGHUP. */
 bool loop_run(struct broker *broker, struct monitor *monitor, const struct startup *startup,

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "daemon.h"
-#include "replay/replay.h"
-#include "text.h"
+#include "broker/replay/replay.h"
+#include "proto/text.h"
 
 /* argp looks for this by name. */
 __attribute__((visibility("default"))) const char *argp_program_version =

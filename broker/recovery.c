@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "host/log.h"
-#include "host/procfs.h"
+#include "broker/host/log.h"
+#include "broker/host/procfs.h"
 
 struct lost {
     struct lease_record record;

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "host/log.h"
-#include "host/supervisor.h"
-#include "text.h"
+#include "broker/host/log.h"
+#include "broker/host/supervisor.h"
+#include "proto/text.h"
 
 /* A pipe would now read as an empty file, and put every setting back to its default. */
 static bool check_rereadable(const char *path, struct problem *problem)

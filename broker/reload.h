@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config.h"
-#include "rpc/broker.h"
+#include "broker/rpc/broker.h"
 
 /* What the daemon started with. */
 struct startup {

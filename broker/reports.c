@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "host/log.h"
+#include "broker/host/log.h"
 
 /* A program with a bug can raise the same Xid thousands of times. */
 #define SAME_XID_MS MINUTE_MS

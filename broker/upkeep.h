@@ -1,7 +1,7 @@
 /* Keeping the database small, in steps too short to hold up a grant. */
 #pragma once
 
-#include "rpc/broker.h"
+#include "broker/rpc/broker.h"
 
 struct upkeep {
     int64_t next_ms;     /* for what has grown old */

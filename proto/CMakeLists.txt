@@ -1,6 +1,5 @@
 # How values are written for people. It knows nothing of protobuf, so the core may use it.
 add_library(contract STATIC card_sizes.c problem.c spelling.c text.c units.c)
-target_include_directories(contract PUBLIC .)
 
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")

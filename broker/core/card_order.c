@@ -1,7 +1,7 @@
 #include "card_order.h"
 
 #include "internal.h"
-#include "numbering.h"
+#include "proto/numbering.h"
 
 static bool list_rises(const struct ledger *ledger, const struct request *request)
 {

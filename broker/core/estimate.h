@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <uthash.h>
 
-#include "contract.h"
+#include "proto/contract.h"
 
 enum key_kind {
     KEY_EXACT,   /* this very command */

@@ -19,7 +19,7 @@
 #include <stdint.h>
 #include <uthash.h>
 
-#include "contract.h"
+#include "proto/contract.h"
 #include "estimate.h"
 #include "line.h"
 #include "terms.h"

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "units.h"
+#include "proto/units.h"
 
 struct card;
 

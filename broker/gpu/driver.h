@@ -6,7 +6,7 @@
 #include <nvml.h>
 #include <time.h>
 
-#include "problem.h"
+#include "proto/problem.h"
 
 typedef nvmlReturn_t list_processes_fn(nvmlDevice_t, unsigned *, nvmlProcessInfo_v1_t *);
 

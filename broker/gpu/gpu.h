@@ -1,8 +1,8 @@
 /* The cards. Driver calls can be slow or hang, so each card's are made by a worker thread. */
 #pragma once
 
-#include "core/orders.h"
-#include "problem.h"
+#include "broker/core/orders.h"
+#include "proto/problem.h"
 
 #define NO_CARD_ADVICE "to try the broker without a card, run it under gpubroker-sim"
 

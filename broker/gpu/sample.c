@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "device.h"
-#include "host/procfs.h"
+#include "broker/host/procfs.h"
 
 enum {
     TRIES = 3,

@@ -8,7 +8,7 @@
 #include <utlist.h>
 
 #include "device.h"
-#include "host/mailbox.h"
+#include "broker/host/mailbox.h"
 #include "xid.h"
 
 enum {

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "text.h"
+#include "proto/text.h"
 
 static bool make_folders(const char *path, mode_t mode, const char *advice, struct problem *problem)
 {

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "problem.h"
+#include "proto/problem.h"
 
 /*
  * Takes the lock file at `path`, making its folders with `mode` as needed, and returns the

@@ -7,8 +7,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define EXAMPLES                                                                                \
     "write 127.0.0.1:9470 or [::1]:9470 for this machine alone, 0.0.0.0:9470 for the network, " \

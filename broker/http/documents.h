@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chart.h"
-#include "rpc/broker.h"
+#include "broker/rpc/broker.h"
 #include "tally.h"
 
 /* What the ledger does not remember. */

@@ -1,7 +1,7 @@
 /* A card as the page, its chart and the metrics all show it. */
 #pragma once
 
-#include "core/ledger.h"
+#include "broker/core/ledger.h"
 
 enum part {
     PART_USED,

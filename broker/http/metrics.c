@@ -7,11 +7,11 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "documents.h"
-#include "rpc/timing.h"
-#include "text.h"
-#include "wire.h"
+#include "broker/rpc/timing.h"
+#include "proto/text.h"
+#include "proto/wire.h"
 
 struct writer {
     FILE *out;

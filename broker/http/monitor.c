@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "documents.h"
-#include "host/clock.h"
-#include "host/log.h"
-#include "rpc/timing.h"
+#include "broker/host/clock.h"
+#include "broker/host/log.h"
+#include "broker/rpc/timing.h"
 #include "site.h"
 
 struct monitor {

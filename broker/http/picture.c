@@ -8,10 +8,10 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "documents.h"
-#include "rpc/wording.h"
-#include "text.h"
+#include "broker/rpc/wording.h"
+#include "proto/text.h"
 
 enum {
     MOST_LEASES = 100,

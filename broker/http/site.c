@@ -9,10 +9,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "host/clock.h"
-#include "host/mailbox.h"
-#include "host/nofile.h"
-#include "units.h"
+#include "broker/host/clock.h"
+#include "broker/host/mailbox.h"
+#include "broker/host/nofile.h"
+#include "proto/units.h"
 
 #define FRESH_MS SECOND_MS
 #define LOOP_PATIENCE_MS (3 * SECOND_MS)

@@ -1,8 +1,8 @@
 /* How requests have been answered since the broker started. */
 #pragma once
 
-#include "core/ledger.h"
-#include "host/histogram.h"
+#include "broker/core/ledger.h"
+#include "broker/host/histogram.h"
 
 enum {
     CAUSE_ROOM = 64 /* The contract's causes are numbered from 0, and only ever added to. */

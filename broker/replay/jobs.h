@@ -4,8 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "contract.h"
-#include "problem.h"
+#include "proto/contract.h"
+#include "proto/problem.h"
 
 struct job {
     int line;

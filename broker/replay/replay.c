@@ -13,7 +13,7 @@
 #include <sysexits.h>
 
 #include "simulate.h"
-#include "text.h"
+#include "proto/text.h"
 
 #define EVERYONE UINT32_MAX
 

@@ -1,8 +1,8 @@
 /* Running a list of jobs through the core in simulated time, to try a policy. */
 #pragma once
 
-#include "core/model.h"
-#include "problem.h"
+#include "broker/core/model.h"
+#include "proto/problem.h"
 
 struct replay_options {
     const char *jobs_path, *cards;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "core/ledger.h"
+#include "broker/core/ledger.h"
 
 /* The ledger takes the moment 0 for "not yet". */
 #define EPOCH_MS DAY_MS

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "card_sizes.h"
-#include "core/model.h"
+#include "proto/card_sizes.h"
+#include "broker/core/model.h"
 #include "jobs.h"
 
 /* Fills in what became of each job. False if memory ran out. */

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "bounds.h"
-#include "core/card_order.h"
-#include "core/names.h"
-#include "host/procfs.h"
+#include "broker/core/card_order.h"
+#include "broker/core/names.h"
+#include "broker/host/procfs.h"
 #include "methods.h"
-#include "text.h"
+#include "proto/text.h"
 
 static card_set card_named(const struct ledger *ledger, const char *text)
 {

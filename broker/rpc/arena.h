@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "wire.h"
+#include "proto/wire.h"
 
 struct arena {
     struct arena_block *blocks;

@@ -1,9 +1,9 @@
 /* Backup: handing the database to an admin in parts, with other calls served in between. */
 #include <inttypes.h>
 
-#include "host/log.h"
+#include "broker/host/log.h"
 #include "methods.h"
-#include "text.h"
+#include "proto/text.h"
 
 #define PART_BYTES MIB
 

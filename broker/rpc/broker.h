@@ -1,11 +1,11 @@
 /* The parts of the daemon that a method may use. */
 #pragma once
 
-#include "core/ledger.h"
-#include "gpu/gpu.h"
-#include "host/directory.h"
-#include "host/exits.h"
-#include "store/store.h"
+#include "broker/core/ledger.h"
+#include "broker/gpu/gpu.h"
+#include "broker/host/directory.h"
+#include "broker/host/exits.h"
+#include "broker/store/store.h"
 
 struct backup {
     struct snapshot *snapshot; /* NULL unless one is being made */

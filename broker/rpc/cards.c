@@ -4,11 +4,11 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "encode.h"
-#include "host/log.h"
+#include "broker/host/log.h"
 #include "methods.h"
-#include "text.h"
+#include "proto/text.h"
 
 bool fail_if_skipped(const struct broker *broker, struct call *call, const char *name)
 {

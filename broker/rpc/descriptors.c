@@ -17,8 +17,8 @@
 #include "bounds.h"
 #include "call.h"
 #include "encode.h"
-#include "host/nofile.h"
-#include "text.h"
+#include "broker/host/nofile.h"
+#include "proto/text.h"
 
 enum {
     EVENTS_PER_TURN = 256,

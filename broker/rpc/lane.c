@@ -6,8 +6,8 @@
 
 #include "bounds.h"
 #include "gate.h"
-#include "host/clock.h"
-#include "host/log.h"
+#include "broker/host/clock.h"
+#include "broker/host/log.h"
 #include "timing.h"
 
 #define SLICE_NS INT64_C(5000000)

@@ -3,10 +3,10 @@
 #include <stdio.h>
 
 #include "bounds.h"
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "encode.h"
 #include "methods.h"
-#include "text.h"
+#include "proto/text.h"
 #include "wording.h"
 
 static PB(Code) code_for_ungranted(enum outcome outcome)

@@ -4,9 +4,9 @@
 #include <utlist.h>
 
 #include "bounds.h"
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "methods.h"
-#include "text.h"
+#include "proto/text.h"
 #include "wording.h"
 
 static bool find_by_name(const struct broker *broker, struct call *call, const char *name)

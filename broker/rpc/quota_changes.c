@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "encode.h"
-#include "host/log.h"
+#include "broker/host/log.h"
 #include "methods.h"
-#include "text.h"
+#include "proto/text.h"
 
 static const struct {
     int64_t least, most;

@@ -15,7 +15,7 @@
 #include "descriptors.h"
 #include "gate.h"
 #include "lane.h"
-#include "text.h"
+#include "proto/text.h"
 
 enum {
     QUEUE_DEPTH = 256,

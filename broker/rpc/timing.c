@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "call.h"
-#include "host/clock.h"
+#include "broker/host/clock.h"
 
 #define US INT64_C(1000)
 #define MS (1000 * US)

@@ -1,7 +1,7 @@
 /* How long the broker takes over each method's calls. */
 #pragma once
 
-#include "host/histogram.h"
+#include "broker/host/histogram.h"
 
 struct call;
 struct broker;

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "sql.h"
-#include "text.h"
+#include "proto/text.h"
 
 /* "GPUB", so that another program's database is never taken for ours. */
 #define APPLICATION_ID 0x47505542

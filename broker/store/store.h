@@ -1,9 +1,9 @@
 /* Quotas, leases and their history, in SQLite. What fails leaves its cause in store_error(). */
 #pragma once
 
-#include "core/ledger.h"
-#include "host/directory.h"
-#include "problem.h"
+#include "broker/core/ledger.h"
+#include "broker/host/directory.h"
+#include "proto/problem.h"
 
 struct store;
 

@@ -1,5 +1,5 @@
 /* Leases as far as accounting needs them, which is much cheaper to read than their records. */
-#include "core/names.h"
+#include "broker/core/names.h"
 #include "sql.h"
 
 struct usage_reader {

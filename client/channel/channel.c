@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "soundness.h"
-#include "text.h"
+#include "proto/text.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 10000,

@@ -11,9 +11,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "contract.h"
-#include "problem.h"
-#include "wire.h"
+#include "proto/contract.h"
+#include "proto/problem.h"
+#include "proto/wire.h"
 
 /* The broker's Status, or one made here: CODE_UNAVAILABLE when no broker answers. */
 struct failure {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "contract.h"
+#include "proto/contract.h"
 
 #define MOST_BYTES (8 * MAX_BYTES)
 #define MOST_MS (UINT64_C(1) << 56)

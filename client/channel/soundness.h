@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "wire.h"
+#include "proto/wire.h"
 
 /* It has the parts that are always sent, and its sizes and times are small enough to add up. */
 bool response_is_sound(const ProtobufCMessage *response);

@@ -31,7 +31,6 @@ add_executable(gpubroker
     usage.c
     usage_bar.c
     why.c)
-target_include_directories(gpubroker PRIVATE .)
 target_link_libraries(gpubroker PRIVATE channel textfile dep::jansson dep::smartcols)
 add_subdirectory(doctor)
 add_subdirectory(explain)

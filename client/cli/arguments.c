@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "report.h"
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **argv, void *input)
 {

@@ -13,8 +13,8 @@
 #include "arguments.h"
 #include "commands.h"
 #include "report.h"
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 struct options {
     const char *path;

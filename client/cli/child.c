@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "report.h"
-#include "units.h"
+#include "proto/units.h"
 
 #define MOST_OUTPUT_BYTES (64 * MIB)
 

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "problem.h"
+#include "proto/problem.h"
 
 /* Start from zero. */
 struct child {

@@ -5,8 +5,8 @@
 
 #include "arguments.h"
 #include "report.h"
-#include "spelling.h"
-#include "text.h"
+#include "proto/spelling.h"
+#include "proto/text.h"
 
 struct choice {
     const struct command *commands;

@@ -7,8 +7,8 @@
 #include "commands.h"
 #include "report.h"
 #include "status.h"
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 struct choice {
     char *gpu;

@@ -5,11 +5,11 @@
 
 #include "arguments.h"
 #include "ask.h"
-#include "cards.h"
+#include "client/cli/run/cards.h"
 #include "commands.h"
 #include "json.h"
 #include "report.h"
-#include "units.h"
+#include "proto/units.h"
 
 struct gres_card {
     const PB(Gpu) *gpu;

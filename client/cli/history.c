@@ -8,12 +8,12 @@
 #include "lease_view.h"
 #include "moment.h"
 #include "period.h"
-#include "quota/subject.h"
+#include "client/cli/quota/subject.h"
 #include "replay_csv.h"
 #include "report.h"
 #include "table.h"
 #include "terminal.h"
-#include "text.h"
+#include "proto/text.h"
 
 struct history_options {
     int64_t limit; /* 0 if it was not given */

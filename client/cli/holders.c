@@ -7,7 +7,7 @@
 #include "moment.h"
 #include "table.h"
 #include "terminal.h"
-#include "text.h"
+#include "proto/text.h"
 
 static const struct column lease_columns[] = {
     {"ID", COLUMN_RIGHT},

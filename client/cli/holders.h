@@ -2,7 +2,7 @@
 #pragma once
 
 #include "json.h"
-#include "wire.h"
+#include "proto/wire.h"
 
 /* Each prints a blank line, the title and a table, or nothing if `count` is 0. */
 void print_leases(const char *title, PB(Lease) *const *leases, size_t count, int64_t now_unix_ms);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "report.h"
-#include "text.h"
+#include "proto/text.h"
 
 json_t *object_json(const struct member *members)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "json.h"
-#include "units.h"
-#include "wire.h"
+#include "proto/units.h"
+#include "proto/wire.h"
 
 /* An enum's value as JSON spells it: OUTCOME_TIMED_OUT is "timed_out". Unspecified is "". */
 struct enum_word {

@@ -7,7 +7,7 @@
 
 #include "moment.h"
 #include "report.h"
-#include "text.h"
+#include "proto/text.h"
 
 #define YEAR_10000_S INT64_C(253402300800)
 

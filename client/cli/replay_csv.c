@@ -8,7 +8,7 @@
 
 #include "csv.h"
 #include "report.h"
-#include "units.h"
+#include "proto/units.h"
 
 struct replay_job {
     int64_t submitted_unix_ms, run_ms;

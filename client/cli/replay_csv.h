@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "wire.h"
+#include "proto/wire.h"
 
 /* Start from zero. */
 struct replay_list {

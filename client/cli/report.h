@@ -3,7 +3,7 @@
 
 #include <sysexits.h>
 
-#include "channel.h"
+#include "client/channel/channel.h"
 
 /* "gpubroker: ..." on stderr, in one write, so that it cannot mix with a job's own output. */
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -7,13 +7,13 @@
 #include "ask.h"
 #include "commands.h"
 #include "holders.h"
-#include "hosts/hosts.h"
+#include "client/cli/hosts/hosts.h"
 #include "lease_view.h"
 #include "moment.h"
 #include "report.h"
 #include "table.h"
 #include "terminal.h"
-#include "text.h"
+#include "proto/text.h"
 #include "usage_bar.h"
 
 struct status_options {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "json.h"
-#include "wire.h"
+#include "proto/wire.h"
 
 void print_gpus(const PB(GetStatusReply) *status, int bar_cells);
 void print_queue(const PB(GetStatusReply) *status);

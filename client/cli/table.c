@@ -8,7 +8,7 @@
 
 #include "report.h"
 #include "terminal.h"
-#include "text.h"
+#include "proto/text.h"
 
 #define GAP "  "
 #define ELLIPSIS "..."

@@ -7,12 +7,12 @@
 #include "ask.h"
 #include "commands.h"
 #include "csv.h"
-#include "hosts/hosts.h"
+#include "client/cli/hosts/hosts.h"
 #include "moment.h"
 #include "period.h"
 #include "report.h"
 #include "table.h"
-#include "text.h"
+#include "proto/text.h"
 
 #define DEFAULT_PERIOD_MS (7 * DAY_MS)
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "wire.h"
+#include "proto/wire.h"
 
 enum {
     BAR_PARTS = 4,

@@ -8,7 +8,7 @@
 #include "moment.h"
 #include "report.h"
 #include "terminal.h"
-#include "text.h"
+#include "proto/text.h"
 
 struct why_options {
     uint64_t id;

@@ -1,5 +1,4 @@
 add_library(lease_heap STATIC heap.c)
-target_include_directories(lease_heap PUBLIC .)
 
 add_library(gpulease SHARED allocator.c blocks.c canceller.c descriptors.c devices.c driver.c
     give_back.c held.c lease.c mapping.c open.c request.c result.c wait.c)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "result.h"
-#include "units.h"
+#include "proto/units.h"
 
 /* More than one, so that a backlog shrinks while a program goes on freeing. */
 enum {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver.h"
-#include "text.h"
+#include "proto/text.h"
 
 struct device {
     int ordinal;

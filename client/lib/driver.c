@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "text.h"
+#include "proto/text.h"
 
 struct driver driver;
 

@@ -4,7 +4,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "channel.h"
+#include "client/channel/channel.h"
 
 /* The field, the symbol, and the type of that symbol's own version. */
 #define DRIVER_CALLS(X)                                                                           \

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "acquire.h"
+#include "client/channel/acquire.h"
 
 enum {
     RETRY_MS = 100

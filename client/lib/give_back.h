@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 
 /* Long enough for a restart. gpulease.h states it. */
 enum {

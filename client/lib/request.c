@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "job_env.h"
+#include "client/channel/job_env.h"
 #include "result.h"
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 enum {
     LEAST_STRUCT_SIZE = offsetof(gpulease_request, bytes) + sizeof(uint64_t),

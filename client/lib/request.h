@@ -1,7 +1,7 @@
 /* What is asked for, from the caller's struct and the environment. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "gpulease.h"
 
 /* Checks a request made with any version of the header, and gives it this version's shape. */

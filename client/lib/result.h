@@ -1,7 +1,7 @@
 /* The protocol's failures as the library's results, and each thread's last one. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "gpulease.h"
 
 #define INVALID(failure, ...) failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT), __VA_ARGS__)

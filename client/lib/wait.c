@@ -1,6 +1,6 @@
 #include "wait.h"
 
-#include "acquire.h"
+#include "client/channel/acquire.h"
 #include "canceller.h"
 #include "give_back.h"
 #include "result.h"

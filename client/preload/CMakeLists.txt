@@ -1,6 +1,5 @@
 # The parts that need no driver, which the unit tests link as well.
 add_library(preload_base STATIC job.c table.c)
-target_include_directories(preload_base PUBLIC .)
 target_link_libraries(preload_base PUBLIC channel)
 
 add_library(preload_hooks OBJECT

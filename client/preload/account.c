@@ -7,12 +7,12 @@
 #include <sys/param.h>
 #include <time.h>
 
-#include "broker_process.h"
-#include "channel.h"
-#include "job_env.h"
+#include "client/channel/broker_process.h"
+#include "client/channel/channel.h"
+#include "client/channel/job_env.h"
 #include "notice.h"
 #include "slabs.h"
-#include "text.h"
+#include "proto/text.h"
 
 /* Until a broker has said. */
 #define GUESSED_CONTEXT_BYTES (512 * MIB)

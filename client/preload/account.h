@@ -13,8 +13,8 @@
 
 #include "job.h"
 #include "refusal.h"
-#include "units.h"
-#include "wire.h"
+#include "proto/units.h"
+#include "proto/wire.h"
 
 /* What the driver hands out and takes back at a time. */
 #define PAGE_BYTES (2 * MIB)

@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "caching.h"
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "driver.h"
 #include "graphs.h"
 #include "interrupt.h"

@@ -5,7 +5,7 @@
 
 #include "driver.h"
 #include "notice.h"
-#include "text.h"
+#include "proto/text.h"
 #include "visible.h"
 
 /*

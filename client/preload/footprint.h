@@ -2,7 +2,7 @@
 #pragma once
 
 #include "calls.h"
-#include "contract.h"
+#include "proto/contract.h"
 
 struct footprint {
     int64_t bytes[MAX_LEASE_GPUS]; /* by the card's position in the job */

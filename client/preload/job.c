@@ -6,9 +6,9 @@
 #include <strings.h>
 #include <sys/param.h>
 
-#include "job_env.h"
-#include "text.h"
-#include "units.h"
+#include "client/channel/job_env.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define DEFAULT_MAX_PAUSE_MS (5 * MINUTE_MS)
 

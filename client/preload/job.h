@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "contract.h"
-#include "problem.h"
+#include "proto/contract.h"
+#include "proto/problem.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 

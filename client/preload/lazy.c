@@ -13,7 +13,7 @@
 
 #include "account.h"
 #include "interrupt.h"
-#include "job_env.h"
+#include "client/channel/job_env.h"
 #include "notice.h"
 
 /* For an interrupt that another thread took. */

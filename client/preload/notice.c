@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "channel.h"
-#include "units.h"
+#include "client/channel/channel.h"
+#include "proto/units.h"
 
 #define REST_MS (10 * MINUTE_MS)
 

@@ -12,8 +12,8 @@
 #include <stdint.h>
 
 #include "notice.h"
-#include "problem.h"
-#include "wire.h"
+#include "proto/problem.h"
+#include "proto/wire.h"
 
 struct account;
 

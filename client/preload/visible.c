@@ -6,10 +6,10 @@
 
 #include "account.h"
 #include "driver.h"
-#include "job_env.h"
+#include "client/channel/job_env.h"
 #include "lazy.h"
 #include "notice.h"
-#include "text.h"
+#include "proto/text.h"
 
 /* These are under the books' lock. */
 static struct device_list chosen; /* what the library last put in the variable */

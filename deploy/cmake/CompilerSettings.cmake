@@ -10,6 +10,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# A header in another folder is included by its path from the top.
+include_directories("${PROJECT_SOURCE_DIR}")
 add_compile_definitions(_GNU_SOURCE GPUBROKER_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -ffunction-sections
     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")

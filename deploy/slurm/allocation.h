@@ -6,8 +6,8 @@
 
 #include <stddef.h>
 
-#include "contract.h"
-#include "problem.h"
+#include "proto/contract.h"
+#include "proto/problem.h"
 
 /* In a job's --comment, which unlike an option or a variable reaches its extern step too. */
 #define NO_PRELOAD_COMMENT "gpubroker:no-preload"

@@ -1,7 +1,7 @@
 /* Which card Slurm means by each of its numbers. Its order need not be NVML's. */
 #pragma once
 
-#include "cards.h"
+#include "client/cli/run/cards.h"
 
 struct numbering {
     struct uuid_text cards[MAX_GPUS]; /* empty where NVML knows no such card */

@@ -14,9 +14,9 @@
 
 #include "allocation.h"
 #include "gres_conf.h"
-#include "numbering.h"
-#include "process.h"
-#include "units.h"
+#include "proto/numbering.h"
+#include "client/cli/run/process.h"
+#include "proto/units.h"
 
 enum {
     /* Slurm cannot cancel a step while these calls last, and drains a node where that drags on. */

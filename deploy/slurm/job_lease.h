@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 
 struct step {
     uint32_t job_id;

@@ -17,10 +17,10 @@
 SPANK_PLUGIN(gpubroker, 1)
 #pragma GCC visibility pop
 
-#include "job_env.h"
+#include "client/channel/job_env.h"
 #include "task.h"
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define DEFAULT_WAIT_MS MINUTE_MS
 #define RESTART_MS (5 * SECOND_MS)

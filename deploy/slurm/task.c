@@ -6,12 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "acquire.h"
-#include "cards.h"
-#include "job_env.h"
-#include "numbering.h"
-#include "report.h"
-#include "units.h"
+#include "client/channel/acquire.h"
+#include "client/cli/run/cards.h"
+#include "client/channel/job_env.h"
+#include "proto/numbering.h"
+#include "client/cli/report.h"
+#include "proto/units.h"
 
 /* The last job's memory is back within this as a rule, and that is not worth a word. */
 #define QUIET_MS (2 * SECOND_MS)

@@ -7,7 +7,6 @@ gpubroker_test_program(bench-stamp SOURCES stamp.c)
 
 add_library(null-driver MODULE null_driver.c)
 target_link_libraries(null-driver PRIVATE dep::cuda)
-target_include_directories(null-driver PRIVATE "${PROJECT_SOURCE_DIR}/client/channel")
 target_link_options(null-driver PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic)
 set_target_properties(null-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

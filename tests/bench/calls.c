@@ -13,9 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "acquire.h"
+#include "client/channel/acquire.h"
 #include "stopwatch.h"
-#include "units.h"
+#include "proto/units.h"
 
 static struct channel channel;
 static struct failure failure;

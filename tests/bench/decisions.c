@@ -10,7 +10,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "core/ledger.h"
+#include "broker/core/ledger.h"
 #include "stopwatch.h"
 
 enum {

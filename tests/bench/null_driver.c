@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "job_env.h"
+#include "client/channel/job_env.h"
 
 enum {
     BLOCK_BYTES = 512,

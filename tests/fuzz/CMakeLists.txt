@@ -19,15 +19,12 @@ function(gpubroker_parts_of program left_out)
     list(TRANSFORM sources PREPEND "${folder}/" REGEX "^[^/]")
     list(REMOVE_ITEM libraries nng_mend)
     add_library(${program}_parts STATIC ${sources})
-    target_include_directories(${program}_parts PRIVATE "${folder}")
     target_link_libraries(${program}_parts PUBLIC ${libraries})
     target_compile_definitions(${program}_parts PRIVATE
         "$<TARGET_PROPERTY:${program},COMPILE_DEFINITIONS>")
 endfunction()
 
 add_library(fuzz STATIC fuzz.c messages.c)
-target_include_directories(fuzz PUBLIC
-    "${PROJECT_SOURCE_DIR}/broker" "${PROJECT_SOURCE_DIR}/client/cli")
 target_link_libraries(fuzz PUBLIC channel core dep::jansson dep::nng)
 
 if(GPUBROKER_FUZZ)

@@ -2,8 +2,8 @@
 #include <sysexits.h>
 
 #include "fuzz.h"
-#include "replay/replay.h"
-#include "units.h"
+#include "broker/replay/replay.h"
+#include "proto/units.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "explain/scan.h"
-#include "explain/show.h"
+#include "client/cli/explain/scan.h"
+#include "client/cli/explain/show.h"
 #include "fuzz.h"
 
 static void feed_in_disguise(struct scanner *scanner, const uint8_t *data, size_t size)

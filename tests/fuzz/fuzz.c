@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "text.h"
+#include "proto/text.h"
 
 static FILE *real_stdout;
 static char *output;

@@ -1,7 +1,7 @@
 #include "ini_quotas.h"
 
 #include "fuzz.h"
-#include "quota/policy_file.h"
+#include "client/cli/quota/policy_file.h"
 
 void try_as_quotas(const char *path)
 {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "contract.h"
-#include "units.h"
+#include "proto/contract.h"
+#include "proto/units.h"
 
 enum {
     MOST_DEPTH = 4

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fuzz.h"
-#include "wire.h"
+#include "proto/wire.h"
 
 struct slot {
     uint8_t method; /* see slot_method() */

@@ -5,8 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "contract.h"
-#include "units.h"
+#include "proto/contract.h"
+#include "proto/units.h"
 
 extern struct card {
     char uuid[UUID_TEXT_SIZE];

@@ -13,9 +13,9 @@
 
 #include "card.h"
 #include "check.h"
-#include "job_env.h"
+#include "client/channel/job_env.h"
 #include "product.h"
-#include "text.h"
+#include "proto/text.h"
 #include "transcript.h"
 
 enum {

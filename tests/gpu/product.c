@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "card.h"
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "check.h"
 
 enum {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "child.h"
-#include "wire.h"
+#include "proto/wire.h"
 
 /* Makes and removes the folder for brokers' sockets and state. The first sets errno. */
 bool scratch_create(void);

@@ -1,5 +1,5 @@
 /* The order in which a lease gets its cards, over every small lease. */
-#include "numbering.h"
+#include "proto/numbering.h"
 #include "world.h"
 
 struct list {

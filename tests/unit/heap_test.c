@@ -1,10 +1,10 @@
 /* The library's heap, against a model that has one flag for each 512 bytes. */
-#include "heap.h"
+#include "client/lib/heap.h"
 
 #include <stdlib.h>
 
 #include "unit.h"
-#include "units.h"
+#include "proto/units.h"
 
 enum {
     UNITS = 5003, /* not at the edge of a class */

@@ -1,4 +1,4 @@
-#include "inifile.h"
+#include "proto/inifile.h"
 
 #include "scratch_file.h"
 

@@ -1,10 +1,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "job.h"
-#include "job_env.h"
-#include "numbering.h"
-#include "table.h"
+#include "client/preload/job.h"
+#include "client/channel/job_env.h"
+#include "proto/numbering.h"
+#include "client/preload/table.h"
 #include "unit.h"
 
 struct entry {

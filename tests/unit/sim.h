@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "unit.h"
-#include "units.h"
+#include "proto/units.h"
 
 /* CUDA's device 0 is the larger card, which is NVML's second. */
 #define CARD_INDEX 1

@@ -1,6 +1,6 @@
-#include "text.h"
+#include "proto/text.h"
 
-#include "spelling.h"
+#include "proto/spelling.h"
 #include "unit.h"
 
 TEST(plain_text_in_any_script_is_shown_as_it_is)

@@ -1,4 +1,4 @@
-#include "textfile.h"
+#include "proto/textfile.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "units.h"
+#include "proto/units.h"
 
-#include "contract.h"
+#include "proto/contract.h"
 #include "unit.h"
 
 typedef bool parser(const char *text, int64_t *value, struct problem *problem);

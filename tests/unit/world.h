@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "core/ledger.h"
+#include "broker/core/ledger.h"
 #include "unit.h"
 
 enum {

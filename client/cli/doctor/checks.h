@@ -1,7 +1,7 @@
 /* doctor's checks. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "finding.h"
 
 #define READ_THE_LOG "see what the broker says in `journalctl -u gpubrokerd`"

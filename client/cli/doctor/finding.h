@@ -1,7 +1,7 @@
 /* What one of doctor's checks found. */
 #pragma once
 
-#include "problem.h"
+#include "proto/problem.h"
 
 enum verdict {
     VERDICT_SKIPPED,

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "checks.h"
-#include "text.h"
-#include "units.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define LEAST_FREE_BYTES (100 * MIB)
 

@@ -10,9 +10,9 @@
 #include <string.h>
 
 #include "checks.h"
-#include "run/cards.h"
-#include "text.h"
-#include "units.h"
+#include "client/cli/run/cards.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define OLDEST_DRIVER 11020
 #define BLOCK_BYTES (2 * MIB)

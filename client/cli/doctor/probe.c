@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "checks.h"
-#include "child.h"
-#include "job_env.h"
-#include "report.h"
-#include "run/environment.h"
-#include "text.h"
-#include "units.h"
+#include "client/cli/child.h"
+#include "client/channel/job_env.h"
+#include "client/cli/report.h"
+#include "client/cli/run/environment.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define MARK "finding "
 #define PARENT_VARIABLE "GPUBROKER_PROBE_PARENT"

@@ -2,8 +2,8 @@
 
 #include <sys/param.h>
 
-#include "contract.h"
-#include "units.h"
+#include "proto/contract.h"
+#include "proto/units.h"
 
 /* A CUDA context and the libraries' workspaces: what they usually take, and the most. */
 #define USUAL_OVERHEAD_BYTES (512 * MIB)

@@ -4,13 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "arguments.h"
-#include "commands.h"
-#include "json.h"
-#include "report.h"
+#include "client/cli/arguments.h"
+#include "client/cli/commands.h"
+#include "client/cli/json.h"
+#include "client/cli/report.h"
 #include "scan.h"
 #include "show.h"
-#include "textfile.h"
+#include "proto/textfile.h"
 
 struct explain_options {
     const char *path;

@@ -5,10 +5,10 @@
 #include <sys/param.h>
 
 #include "diagnose.h"
-#include "json.h"
-#include "terminal.h"
-#include "units.h"
-#include "usage_bar.h"
+#include "client/cli/json.h"
+#include "client/cli/terminal.h"
+#include "proto/units.h"
+#include "client/cli/usage_bar.h"
 
 #define SMALLER "a smaller batch, a lower precision, or gradient checkpointing"
 #define DEFRAGMENT                                                                          \

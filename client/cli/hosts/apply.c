@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "hosts.h"
-#include "quota/field.h"
-#include "report.h"
-#include "table.h"
-#include "textfile.h"
+#include "client/cli/quota/field.h"
+#include "client/cli/report.h"
+#include "client/cli/table.h"
+#include "proto/textfile.h"
 
 static const struct column columns[] = {
     {"POLICY", 0}, {"FIELD", 0}, {"BEFORE", COLUMN_RIGHT}, {"AFTER", COLUMN_RIGHT}, {0},

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "arguments.h"
-#include "child.h"
-#include "report.h"
-#include "text.h"
-#include "units.h"
+#include "client/cli/arguments.h"
+#include "client/cli/child.h"
+#include "client/cli/report.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 #define SEPARATORS ", \t\r\n"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:/%+"

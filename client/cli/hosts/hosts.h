@@ -3,8 +3,8 @@
 
 #include <argp.h>
 
-#include "json.h"
-#include "problem.h"
+#include "client/cli/json.h"
+#include "proto/problem.h"
 
 struct host {
     char *name; /* as it was given, and safe to print */

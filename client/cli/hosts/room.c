@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "hosts.h"
-#include "status.h"
-#include "table.h"
-#include "text.h"
-#include "units.h"
-#include "usage_bar.h"
+#include "client/cli/status.h"
+#include "client/cli/table.h"
+#include "proto/text.h"
+#include "proto/units.h"
+#include "client/cli/usage_bar.h"
 
 static const struct column columns[] = {
     {"HOST", 0},

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
-#include "arguments.h"
+#include "client/cli/arguments.h"
 #include "changes.h"
-#include "hosts/hosts.h"
+#include "client/cli/hosts/hosts.h"
 #include "policy_file.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "subcommands.h"
 
 enum {

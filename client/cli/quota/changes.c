@@ -1,13 +1,13 @@
 #include "changes.h"
 
-#include "arguments.h"
-#include "ask.h"
+#include "client/cli/arguments.h"
+#include "client/cli/ask.h"
 #include "field.h"
-#include "moment.h"
-#include "report.h"
+#include "client/cli/moment.h"
+#include "client/cli/report.h"
 #include "subcommands.h"
 #include "subject.h"
-#include "table.h"
+#include "client/cli/table.h"
 
 static const struct argp history_argp = {
     .options = log_option_list,

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "wire.h"
+#include "proto/wire.h"
 
 /* Has the broker make the change, prints what changed, and returns the exit code. */
 int change_quotas(const PB(ChangeQuotasRequest) *request, bool json);

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "report.h"
-#include "spelling.h"
-#include "text.h"
+#include "client/cli/report.h"
+#include "proto/spelling.h"
+#include "proto/text.h"
 
 #define UNLIMITED "unlimited"
 

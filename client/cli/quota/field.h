@@ -1,9 +1,9 @@
 /* The fields of a policy: their names, and how their values are written. */
 #pragma once
 
-#include "json.h"
-#include "units.h"
-#include "wire.h"
+#include "client/cli/json.h"
+#include "proto/units.h"
+#include "proto/wire.h"
 
 enum field_type {
     TYPE_SIZE,

@@ -1,12 +1,12 @@
 /* `quota list` and `quota export`. */
 #include <stdlib.h>
 
-#include "arguments.h"
+#include "client/cli/arguments.h"
 #include "policy_file.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "subcommands.h"
 #include "subject.h"
-#include "table.h"
+#include "client/cli/table.h"
 
 static const struct argp list_argp = {
     .options = json_only_option_list,

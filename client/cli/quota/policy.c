@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "ask.h"
-#include "report.h"
+#include "client/cli/ask.h"
+#include "client/cli/report.h"
 
 struct policy *policy_for(struct policies *policies, const PB(Subject) *subject)
 {

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "inifile.h"
+#include "proto/inifile.h"
 #include "subject.h"
-#include "textfile.h"
+#include "proto/textfile.h"
 
 #define HEADERS "[default], [user NAME] or [group NAME]"
 

@@ -1,5 +1,5 @@
-#include "commands.h"
-#include "dispatch.h"
+#include "client/cli/commands.h"
+#include "client/cli/dispatch.h"
 #include "subcommands.h"
 
 static const struct command subcommands[] = {

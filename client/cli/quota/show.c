@@ -1,13 +1,13 @@
 #include <stdlib.h>
 
-#include "arguments.h"
-#include "ask.h"
+#include "client/cli/arguments.h"
+#include "client/cli/ask.h"
 #include "field.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "subcommands.h"
 #include "subject.h"
-#include "table.h"
-#include "terminal.h"
+#include "client/cli/table.h"
+#include "client/cli/terminal.h"
 
 struct show_options {
     PB(GetQuotaRequest) request;

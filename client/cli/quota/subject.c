@@ -7,8 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "textfile.h"
-#include "units.h"
+#include "proto/textfile.h"
+#include "proto/units.h"
 
 #define MAX_ID (UINT32_MAX - 1) /* the last one means "no id" to the kernel */
 

@@ -1,9 +1,9 @@
 /* Whom a policy is for. The broker keeps ids, and names are looked up here, through NSS. */
 #pragma once
 
-#include "json.h"
-#include "text.h"
-#include "wire.h"
+#include "client/cli/json.h"
+#include "proto/text.h"
+#include "proto/wire.h"
 
 PB(Subject) default_subject(void);
 

@@ -1,6 +1,5 @@
 # What the Slurm plugin needs too, since it stands where `run` would.
 add_library(job_host STATIC ../report.c cards.c process.c)
-target_include_directories(job_host PUBLIC . ..)
 target_link_libraries(job_host PUBLIC channel PRIVATE dep::cuda ${CMAKE_DL_LIBS})
 
 target_sources(gpubroker PRIVATE

@@ -1,7 +1,7 @@
 /* The command line to use instead: of one that would escape the preload library, or ran short. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "escape.h"
 
 /* `options` are `run`'s own words, which end where `command` begins. Returns the exit code. */

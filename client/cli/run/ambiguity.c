@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "numbering.h"
-#include "text.h"
-#include "units.h"
+#include "proto/numbering.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
 /* The options that ask for the same memory on the same cards, in `order`. */
 static void add_options(struct ambiguity *out, const PB(Lease) *lease, const int *order, int count)

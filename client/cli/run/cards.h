@@ -1,8 +1,8 @@
 /* The cards as this process sees them, which in a container is not as the broker does. */
 #pragma once
 
-#include "channel.h"
-#include "text.h"
+#include "client/channel/channel.h"
+#include "proto/text.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 #define NO_MINOR UINT32_MAX

@@ -9,8 +9,8 @@
 
 #include "cards.h"
 #include "environment.h"
-#include "job_env.h"
-#include "report.h"
+#include "client/channel/job_env.h"
+#include "client/cli/report.h"
 
 /* Where things are inside. An image has neither library, and the one needs the other. */
 #define INNER_SOCKET_FOLDER "/opt/gpubroker/run"

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "escape.h"
 
 /* What the container must be given, as paths on the host. */

@@ -10,9 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "report.h"
+#include "client/cli/report.h"
 #include "signals.h"
-#include "text.h"
+#include "proto/text.h"
 
 /* Appending: ids begin again with a new database, and a home folder serves many machines. */
 static int open_log(const char *path)

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "job_env.h"
-#include "report.h"
+#include "client/channel/job_env.h"
+#include "client/cli/report.h"
 
 __attribute__((format(printf, 2, 3))) static void export(const char *name, const char *format, ...)
 {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "problem.h"
+#include "proto/problem.h"
 
 /* Positions are in the command's words. */
 struct escape {

@@ -9,7 +9,7 @@
 #include <sys/param.h>
 
 #include "process.h"
-#include "report.h"
+#include "client/cli/report.h"
 
 enum {
     FIRST_PAUSE_MS = 5,

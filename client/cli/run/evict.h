@@ -1,7 +1,7 @@
 /* Waiting for released leases to be over, and ending the processes that nobody else will. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 
 /* Says of each lease when it is over, or why it will not be. Returns the exit code. */
 int await_ends(struct channel *channel, const uint64_t *ids, size_t count, int64_t grace_ms);

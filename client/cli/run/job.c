@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "program.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "signals.h"
-#include "text.h"
+#include "proto/text.h"
 
 enum {
     JOIN_PATIENCE_MS = 10000,

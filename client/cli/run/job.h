@@ -1,7 +1,7 @@
 /* A job's processes: starting them, standing in for them, and reaching all of them. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "process.h"
 #include "witness.h"
 

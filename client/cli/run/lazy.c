@@ -14,10 +14,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "acquire.h"
+#include "client/channel/acquire.h"
 #include "ambiguity.h"
 #include "environment.h"
-#include "job_env.h"
+#include "client/channel/job_env.h"
 
 /* While this process has no descriptor to accept with. */
 enum {

@@ -6,9 +6,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "acquire.h"
+#include "client/channel/acquire.h"
 #include "progress.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "shares.h"
 #include "signals.h"
 

@@ -1,7 +1,7 @@
 /* Getting a lease, with the user watching and free to interrupt. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "detach.h"
 
 /*

@@ -11,8 +11,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "report.h"
-#include "text.h"
+#include "client/cli/report.h"
+#include "proto/text.h"
 
 #define DEFAULT_PATH "/bin:/usr/bin" /* execvp()'s */
 

@@ -7,9 +7,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "report.h"
-#include "terminal.h"
-#include "units.h"
+#include "client/cli/report.h"
+#include "client/cli/terminal.h"
+#include "proto/units.h"
 
 #define ERASE_LINE "\r\033[K"
 #define ELLIPSIS "..."

@@ -1,7 +1,7 @@
 /* Showing a wait on stderr: one live line on a terminal, and otherwise a line for each change. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "shares.h"
 
 struct progress {

@@ -2,14 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "acquire.h"
-#include "arguments.h"
-#include "ask.h"
-#include "commands.h"
+#include "client/channel/acquire.h"
+#include "client/cli/arguments.h"
+#include "client/cli/ask.h"
+#include "client/cli/commands.h"
 #include "evict.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "supervise.h"
-#include "text.h"
+#include "proto/text.h"
 
 struct id_list {
     uint64_t *ids;

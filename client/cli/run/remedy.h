@@ -1,8 +1,8 @@
 /* What to do about a job that failed after it was refused memory. */
 #pragma once
 
-#include "channel.h"
-#include "units.h"
+#include "client/channel/channel.h"
+#include "proto/units.h"
 
 struct remedy {
     struct problem cause;

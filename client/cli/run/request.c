@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "report.h"
-#include "text.h"
+#include "client/cli/report.h"
+#include "proto/text.h"
 
 enum {
     KEY_MEM = KEY_FIRST_OWN,

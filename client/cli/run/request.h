@@ -1,10 +1,10 @@
 /* The options that `run` and `reserve` share, and the request that they make. */
 #pragma once
 
-#include "arguments.h"
+#include "client/cli/arguments.h"
 #include "cards.h"
-#include "contract.h"
-#include "wire.h"
+#include "proto/contract.h"
+#include "proto/wire.h"
 
 /* `message` points into the rest, so a request is never copied. */
 struct request {

@@ -2,10 +2,10 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "commands.h"
-#include "lease_view.h"
+#include "client/cli/commands.h"
+#include "client/cli/lease_view.h"
 #include "obtain.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "request.h"
 
 struct reserve {

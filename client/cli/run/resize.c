@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
-#include "ask.h"
-#include "commands.h"
-#include "lease_view.h"
-#include "report.h"
+#include "client/cli/ask.h"
+#include "client/cli/commands.h"
+#include "client/cli/lease_view.h"
+#include "client/cli/report.h"
 #include "request.h"
 #include "shares.h"
 

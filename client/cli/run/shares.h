@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-#include "contract.h"
-#include "wire.h"
+#include "proto/contract.h"
+#include "proto/wire.h"
 
 /* Returned by value, so that `describe_peak(lease).text` can be an argument to printf. */
 struct shares_text {

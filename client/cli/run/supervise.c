@@ -12,13 +12,13 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "arguments.h"
+#include "client/cli/arguments.h"
 #include "evict.h"
 #include "job.h"
-#include "moment.h"
+#include "client/cli/moment.h"
 #include "obtain.h"
 #include "program.h"
-#include "report.h"
+#include "client/cli/report.h"
 #include "shares.h"
 #include "signals.h"
 #include "watcher.h"

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "advice.h"
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "lazy.h"
-#include "units.h"
+#include "proto/units.h"
 
 #define DEFAULT_GRACE_MS (10 * SECOND_MS)
 

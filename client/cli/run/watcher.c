@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "lease_view.h"
+#include "client/cli/lease_view.h"
 
 enum {
     WATCH_DEADLINE_MS = 5 * 60 * 1000,

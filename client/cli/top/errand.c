@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "lease_view.h"
-#include "text.h"
+#include "client/cli/lease_view.h"
+#include "proto/text.h"
 
 static const PB(Lease) *find(PB(Lease) *const *leases, size_t count, uint64_t id)
 {

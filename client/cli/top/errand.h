@@ -1,8 +1,8 @@
 /* Releasing a lease from `top`. `gpubroker release` does it, and goes on if `top` is left. */
 #pragma once
 
-#include "child.h"
-#include "wire.h"
+#include "client/cli/child.h"
+#include "proto/wire.h"
 
 /* What the user is asked about, and so what a yes means, wherever the cursor is by then. */
 struct proposal {

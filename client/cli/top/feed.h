@@ -1,7 +1,7 @@
 /* The broker's status, again and again. A thread asks, so that a stuck broker holds up no key. */
 #pragma once
 
-#include "channel.h"
+#include "client/channel/channel.h"
 
 struct news {
     PB(GetStatusReply) *status; /* to be freed with pb_free(); NULL if the call failed */

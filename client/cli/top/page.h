@@ -1,8 +1,8 @@
 /* All that `top` has to show, as lines, and the cursor's place among them. It draws nothing. */
 #pragma once
 
-#include "terminal.h"
-#include "wire.h"
+#include "client/cli/terminal.h"
+#include "proto/wire.h"
 
 enum order {
     ORDER_SIZE,

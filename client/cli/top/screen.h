@@ -2,7 +2,7 @@
 #pragma once
 
 #include "page.h"
-#include "problem.h"
+#include "proto/problem.h"
 
 enum key {
     PRESSED_NOTHING = -1,

@@ -7,16 +7,16 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "arguments.h"
-#include "ask.h"
-#include "commands.h"
+#include "client/cli/arguments.h"
+#include "client/cli/ask.h"
+#include "client/cli/commands.h"
 #include "errand.h"
 #include "feed.h"
-#include "moment.h"
-#include "report.h"
+#include "client/cli/moment.h"
+#include "client/cli/report.h"
 #include "screen.h"
-#include "status.h"
-#include "text.h"
+#include "client/cli/status.h"
+#include "proto/text.h"
 
 #define LEAST_INTERVAL_MS INT64_C(100)
 #define STALE_MS (3 * SECOND_MS) /* past the interval, before the title says so */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "channel.h"
+#include "client/channel/channel.h"
 #include "hold.h"
 
 /* After a failure it is the message instead, and `*ok` is false. */

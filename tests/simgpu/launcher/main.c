@@ -11,7 +11,7 @@
 #include "fault.h"
 #include "libraries.h"
 #include "setup.h"
-#include "text.h"
+#include "proto/text.h"
 
 enum {
     EXIT_CANNOT_RUN = 126,

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "text.h"
+#include "proto/text.h"
 
 #define OLDEST_DRIVER 11020
 #define NEWEST_DRIVER 13050 /* unless the headers are newer still */

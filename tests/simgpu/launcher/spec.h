@@ -1,9 +1,9 @@
 /* What the command line says of the switches and the faults. */
 #pragma once
 
-#include "card_sizes.h"
+#include "proto/card_sizes.h"
 #include "machine.h"
-#include "problem.h"
+#include "proto/problem.h"
 
 extern const struct switches default_switches;
 

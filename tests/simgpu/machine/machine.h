@@ -11,8 +11,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "contract.h"
-#include "units.h"
+#include "proto/contract.h"
+#include "proto/units.h"
 
 #define MACHINE_VARIABLE "GPUBROKER_SIM_STATE"
 #define MACHINE_FILE "machine"

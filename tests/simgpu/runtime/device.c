@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "call.h"
-#include "contract.h"
+#include "proto/contract.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(CUcontext) primaries[MAX_GPUS];

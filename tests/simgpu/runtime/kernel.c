@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "call.h"
-#include "contract.h"
+#include "proto/contract.h"
 
 #define UNUSED __attribute__((unused))
 

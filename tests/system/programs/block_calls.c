@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "gate.h"
-#include "units.h"
+#include "proto/units.h"
 
 #define LEASE_BYTES (2 * MIB)
 #define HALF (LEASE_BYTES / 2)

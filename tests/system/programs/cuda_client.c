@@ -30,7 +30,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "units.h"
+#include "proto/units.h"
 
 enum {
     MAX_BLOCKS = 1 << 16,

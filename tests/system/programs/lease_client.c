@@ -34,7 +34,7 @@
 #include <unistd.h>
 
 #include "change_user.h"
-#include "units.h"
+#include "proto/units.h"
 
 enum {
     MAX_LEASES = 256,

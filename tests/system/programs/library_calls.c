@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "unit.h"
-#include "units.h"
+#include "proto/units.h"
 
 /* Only one of these fits a card. */
 #define MOST_OF_A_CARD (20 * GIB)

@@ -27,7 +27,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "units.h"
+#include "proto/units.h"
 
 enum {
     MAX_THREADS = 8,
