@@ -14,7 +14,6 @@ if(GPUBROKER_TESTS)
         cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
         add_executable(${name}_test ${name}_test.c ${arg_SOURCES})
         target_link_libraries(${name}_test PRIVATE ${arg_LINK} dep::cmocka)
-        target_include_directories(${name}_test PRIVATE "${PROJECT_SOURCE_DIR}/tests/unit")
         set_target_properties(${name}_test PROPERTIES
             RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
         add_test(NAME ${name} COMMAND ${name}_test)

@@ -19,9 +19,9 @@
 #include <stdint.h>
 #include <uthash.h>
 
-#include "proto/contract.h"
 #include "estimate.h"
 #include "line.h"
+#include "proto/contract.h"
 #include "terms.h"
 
 struct settings {

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 struct card;
 

@@ -10,7 +10,7 @@
 
 #include "driver.h"
 #include "gpu.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 

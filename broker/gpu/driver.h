@@ -6,7 +6,7 @@
 #include <nvml.h>
 #include <time.h>
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 typedef nvmlReturn_t list_processes_fn(nvmlDevice_t, unsigned *, nvmlProcessInfo_v1_t *);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/core/orders.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 #define NO_CARD_ADVICE "to try the broker without a card, run it under gpubroker-sim"
 

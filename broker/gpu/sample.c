@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "device.h"
 #include "broker/host/procfs.h"
+#include "device.h"
 
 enum {
     TRIES = 3,

@@ -7,8 +7,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "device.h"
 #include "broker/host/mailbox.h"
+#include "device.h"
 #include "xid.h"
 
 enum {

@@ -13,7 +13,7 @@
 #include <uthash.h>
 
 #include "mailbox.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 enum {
     FRESH_MS = 5000,

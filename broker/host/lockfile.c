@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static bool make_folders(const char *path, mode_t mode, const char *advice, struct problem *problem)
 {

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 /*
  * Takes the lock file at `path`, making its folders with `mode` as needed, and returns the

@@ -7,8 +7,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 #define EXAMPLES                                                                                \
     "write 127.0.0.1:9470 or [::1]:9470 for this machine alone, 0.0.0.0:9470 for the network, " \

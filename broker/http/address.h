@@ -3,7 +3,7 @@
 
 #include <netinet/in.h>
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 /* All zeros means that it is off. */
 struct http_address {

@@ -1,8 +1,8 @@
 /* What the loop writes for the HTTP server. */
 #pragma once
 
-#include "chart.h"
 #include "broker/rpc/broker.h"
+#include "chart.h"
 #include "tally.h"
 
 /* What the ledger does not remember. */

@@ -8,9 +8,9 @@
 #include <utlist.h>
 
 #include "broker/core/names.h"
-#include "documents.h"
 #include "broker/rpc/timing.h"
-#include "proto/text.h"
+#include "documents.h"
+#include "proto/values/text.h"
 #include "proto/wire.h"
 
 struct writer {

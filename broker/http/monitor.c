@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "documents.h"
 #include "broker/host/clock.h"
 #include "broker/host/log.h"
 #include "broker/rpc/timing.h"
+#include "documents.h"
 #include "site.h"
 
 struct monitor {

@@ -9,9 +9,9 @@
 #include <utlist.h>
 
 #include "broker/core/names.h"
-#include "documents.h"
 #include "broker/rpc/wording.h"
-#include "proto/text.h"
+#include "documents.h"
+#include "proto/values/text.h"
 
 enum {
     MOST_LEASES = 100,

@@ -12,7 +12,7 @@
 #include "broker/host/clock.h"
 #include "broker/host/mailbox.h"
 #include "broker/host/nofile.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 #define FRESH_MS SECOND_MS
 #define LOOP_PATIENCE_MS (3 * SECOND_MS)

@@ -1,2 +1,2 @@
 add_library(replay STATIC jobs.c replay.c simulate.c)
-target_link_libraries(replay PUBLIC core PRIVATE textfile dep::csv dep::jansson dep::smartcols)
+target_link_libraries(replay PUBLIC core PRIVATE files dep::csv dep::jansson dep::smartcols)

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/textfile.h"
-#include "proto/units.h"
+#include "proto/files/textfile.h"
+#include "proto/values/units.h"
 
 #define DIGITS "0123456789"
 #define HEADER "submit_s,gpus,mem_mib,run_s"

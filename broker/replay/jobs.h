@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "proto/contract.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 struct job {
     int line;

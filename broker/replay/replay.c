@@ -12,8 +12,8 @@
 #include <sys/stat.h>
 #include <sysexits.h>
 
+#include "proto/values/text.h"
 #include "simulate.h"
-#include "proto/text.h"
 
 #define EVERYONE UINT32_MAX
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/core/model.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 struct replay_options {
     const char *jobs_path, *cards;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "proto/card_sizes.h"
 #include "broker/core/model.h"
 #include "jobs.h"
+#include "proto/values/card_sizes.h"
 
 /* Fills in what became of each job. False if memory ran out. */
 bool simulate(struct jobs *jobs, const struct card_sizes *cards, const struct settings *settings,

@@ -9,7 +9,7 @@
 #include "broker/core/names.h"
 #include "broker/host/procfs.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static card_set card_named(const struct ledger *ledger, const char *text)
 {

@@ -3,7 +3,7 @@
 
 #include "broker/host/log.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define PART_BYTES MIB
 

@@ -5,10 +5,10 @@
 #include <utlist.h>
 
 #include "broker/core/names.h"
-#include "encode.h"
 #include "broker/host/log.h"
+#include "encode.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 bool fail_if_skipped(const struct broker *broker, struct call *call, const char *name)
 {

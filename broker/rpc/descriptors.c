@@ -15,10 +15,10 @@
 #include <utlist.h>
 
 #include "bounds.h"
+#include "broker/host/nofile.h"
 #include "call.h"
 #include "encode.h"
-#include "broker/host/nofile.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 enum {
     EVENTS_PER_TURN = 256,

@@ -17,11 +17,11 @@
 #include <utlist.h>
 
 #include "bounds.h"
-#include "proto/contract.h"
 #include "broker/host/clock.h"
 #include "broker/host/log.h"
 #include "broker/host/nofile.h"
-#include "proto/units.h"
+#include "proto/contract.h"
+#include "proto/values/units.h"
 
 enum {
     RECOUNT_MS = 200 /* at the soonest, since it looks at every connection of the user's */

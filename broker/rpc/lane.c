@@ -5,9 +5,9 @@
 #include <utlist.h>
 
 #include "bounds.h"
-#include "gate.h"
 #include "broker/host/clock.h"
 #include "broker/host/log.h"
+#include "gate.h"
 #include "timing.h"
 
 #define SLICE_NS INT64_C(5000000)

@@ -6,7 +6,7 @@
 #include "broker/core/names.h"
 #include "encode.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 #include "wording.h"
 
 static PB(Code) code_for_ungranted(enum outcome outcome)

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define DEFAULT_DEADLINE_MS (30 * SECOND_MS)
 #define LONGEST_DEADLINE_MS (10 * MINUTE_MS)

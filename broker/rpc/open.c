@@ -6,7 +6,7 @@
 #include "bounds.h"
 #include "broker/core/names.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 #include "wording.h"
 
 static bool find_by_name(const struct broker *broker, struct call *call, const char *name)

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 /* With no long names a message always fits, and is never cut in the middle of a character. */
 void say_user(struct problem *words, const struct broker *broker, uint32_t uid)

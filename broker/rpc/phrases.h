@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 /* Longer lists are cut short; `gpubroker why` has all of them. */
 enum {

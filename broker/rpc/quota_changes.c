@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "broker/core/names.h"
-#include "encode.h"
 #include "broker/host/log.h"
+#include "encode.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static const struct {
     int64_t least, most;

@@ -4,7 +4,7 @@
  */
 #include "encode.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define MIB_S_PER_GIB_HOUR (1024.0 * 3600)
 #define LEAST_WAIT_MS SECOND_MS /* any grant takes a moment */

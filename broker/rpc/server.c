@@ -15,7 +15,7 @@
 #include "descriptors.h"
 #include "gate.h"
 #include "lane.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 enum {
     QUEUE_DEPTH = 256,

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "call.h"
 #include "broker/host/clock.h"
+#include "call.h"
 
 #define US INT64_C(1000)
 #define MS (1000 * US)

@@ -5,7 +5,7 @@
 
 #include "encode.h"
 #include "methods.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 bool answer_status(struct broker *broker, struct call *call)
 {

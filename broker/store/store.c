@@ -7,8 +7,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "proto/values/text.h"
 #include "sql.h"
-#include "proto/text.h"
 
 /* "GPUB", so that another program's database is never taken for ours. */
 #define APPLICATION_ID 0x47505542

@@ -3,7 +3,7 @@
 
 #include "broker/core/ledger.h"
 #include "broker/host/directory.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 struct store;
 

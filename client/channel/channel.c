@@ -13,8 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proto/values/text.h"
 #include "soundness.h"
-#include "proto/text.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 10000,

@@ -12,7 +12,7 @@
 #include <sys/types.h>
 
 #include "proto/contract.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 #include "proto/wire.h"
 
 /* The broker's Status, or one made here: CODE_UNAVAILABLE when no broker answers. */

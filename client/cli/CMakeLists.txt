@@ -31,7 +31,7 @@ add_executable(gpubroker
     usage.c
     usage_bar.c
     why.c)
-target_link_libraries(gpubroker PRIVATE channel textfile dep::jansson dep::smartcols)
+target_link_libraries(gpubroker PRIVATE channel files dep::jansson dep::smartcols)
 add_subdirectory(doctor)
 add_subdirectory(explain)
 add_subdirectory(hosts)

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 #include "report.h"
-#include "proto/text.h"
-#include "proto/units.h"
 
 void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **argv, void *input)
 {

@@ -12,9 +12,9 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 #include "report.h"
-#include "proto/text.h"
-#include "proto/units.h"
 
 struct options {
     const char *path;

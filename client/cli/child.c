@@ -15,8 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proto/values/units.h"
 #include "report.h"
-#include "proto/units.h"
 
 #define MOST_OUTPUT_BYTES (64 * MIB)
 

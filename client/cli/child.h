@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 /* Start from zero. */
 struct child {

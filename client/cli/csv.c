@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 void print_csv_text(const char *text)
 {

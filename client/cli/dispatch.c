@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "arguments.h"
+#include "proto/values/spelling.h"
+#include "proto/values/text.h"
 #include "report.h"
-#include "proto/spelling.h"
-#include "proto/text.h"
 
 struct choice {
     const struct command *commands;

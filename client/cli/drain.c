@@ -5,10 +5,10 @@
 #include "arguments.h"
 #include "ask.h"
 #include "commands.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 #include "report.h"
 #include "status.h"
-#include "proto/text.h"
-#include "proto/units.h"
 
 struct choice {
     char *gpu;

@@ -8,8 +8,8 @@
 #include "client/cli/run/cards.h"
 #include "commands.h"
 #include "json.h"
+#include "proto/values/units.h"
 #include "report.h"
-#include "proto/units.h"
 
 struct gres_card {
     const PB(Gpu) *gpu;

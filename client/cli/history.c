@@ -4,16 +4,16 @@
 
 #include "arguments.h"
 #include "ask.h"
+#include "client/cli/quota/subject.h"
 #include "commands.h"
 #include "lease_view.h"
 #include "moment.h"
 #include "period.h"
-#include "client/cli/quota/subject.h"
+#include "proto/values/text.h"
 #include "replay_csv.h"
 #include "report.h"
 #include "table.h"
 #include "terminal.h"
-#include "proto/text.h"
 
 struct history_options {
     int64_t limit; /* 0 if it was not given */

@@ -5,9 +5,9 @@
 
 #include "lease_view.h"
 #include "moment.h"
+#include "proto/values/text.h"
 #include "table.h"
 #include "terminal.h"
-#include "proto/text.h"
 
 static const struct column lease_columns[] = {
     {"ID", COLUMN_RIGHT},

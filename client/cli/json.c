@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/values/text.h"
 #include "report.h"
-#include "proto/text.h"
 
 json_t *object_json(const struct member *members)
 {

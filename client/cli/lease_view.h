@@ -2,7 +2,7 @@
 #pragma once
 
 #include "json.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 #include "proto/wire.h"
 
 /* An enum's value as JSON spells it: OUTCOME_TIMED_OUT is "timed_out". Unspecified is "". */

@@ -1,7 +1,7 @@
 /* Moments and the spans between them, as people read them. */
 #pragma once
 
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 int64_t now_unix_ms(void);
 

@@ -6,8 +6,8 @@
 #include <time.h>
 
 #include "moment.h"
+#include "proto/values/text.h"
 #include "report.h"
-#include "proto/text.h"
 
 #define YEAR_10000_S INT64_C(253402300800)
 

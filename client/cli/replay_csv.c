@@ -7,8 +7,8 @@
 #include <sys/param.h>
 
 #include "csv.h"
+#include "proto/values/units.h"
 #include "report.h"
-#include "proto/units.h"
 
 struct replay_job {
     int64_t submitted_unix_ms, run_ms;

@@ -5,15 +5,15 @@
 
 #include "arguments.h"
 #include "ask.h"
+#include "client/cli/hosts/hosts.h"
 #include "commands.h"
 #include "holders.h"
-#include "client/cli/hosts/hosts.h"
 #include "lease_view.h"
 #include "moment.h"
+#include "proto/values/text.h"
 #include "report.h"
 #include "table.h"
 #include "terminal.h"
-#include "proto/text.h"
 #include "usage_bar.h"
 
 struct status_options {

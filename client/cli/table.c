@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "proto/values/text.h"
 #include "report.h"
 #include "terminal.h"
-#include "proto/text.h"
 
 #define GAP "  "
 #define ELLIPSIS "..."

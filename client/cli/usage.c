@@ -5,14 +5,14 @@
 
 #include "arguments.h"
 #include "ask.h"
+#include "client/cli/hosts/hosts.h"
 #include "commands.h"
 #include "csv.h"
-#include "client/cli/hosts/hosts.h"
 #include "moment.h"
 #include "period.h"
+#include "proto/values/text.h"
 #include "report.h"
 #include "table.h"
-#include "proto/text.h"
 
 #define DEFAULT_PERIOD_MS (7 * DAY_MS)
 

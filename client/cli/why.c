@@ -6,9 +6,9 @@
 #include "holders.h"
 #include "lease_view.h"
 #include "moment.h"
+#include "proto/values/text.h"
 #include "report.h"
 #include "terminal.h"
-#include "proto/text.h"
 
 struct why_options {
     uint64_t id;

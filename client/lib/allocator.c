@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/values/units.h"
 #include "result.h"
-#include "proto/units.h"
 
 /* More than one, so that a backlog shrinks while a program goes on freeing. */
 enum {

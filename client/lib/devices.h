@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 struct device {
     int ordinal;

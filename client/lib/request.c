@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "client/channel/job_env.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 #include "result.h"
-#include "proto/text.h"
-#include "proto/units.h"
 
 enum {
     LEAST_STRUCT_SIZE = offsetof(gpulease_request, bytes) + sizeof(uint64_t),

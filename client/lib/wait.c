@@ -1,7 +1,7 @@
 #include "wait.h"
 
-#include "client/channel/acquire.h"
 #include "canceller.h"
+#include "client/channel/acquire.h"
 #include "give_back.h"
 #include "result.h"
 

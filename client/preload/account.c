@@ -11,8 +11,8 @@
 #include "client/channel/channel.h"
 #include "client/channel/job_env.h"
 #include "notice.h"
+#include "proto/values/text.h"
 #include "slabs.h"
-#include "proto/text.h"
 
 /* Until a broker has said. */
 #define GUESSED_CONTEXT_BYTES (512 * MIB)

@@ -12,9 +12,9 @@
 #include <stdint.h>
 
 #include "job.h"
-#include "refusal.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 #include "proto/wire.h"
+#include "refusal.h"
 
 /* What the driver hands out and takes back at a time. */
 #define PAGE_BYTES (2 * MIB)

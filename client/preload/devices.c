@@ -5,7 +5,7 @@
 
 #include "driver.h"
 #include "notice.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 #include "visible.h"
 
 /*

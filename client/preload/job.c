@@ -7,8 +7,8 @@
 #include <sys/param.h>
 
 #include "client/channel/job_env.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 #define DEFAULT_MAX_PAUSE_MS (5 * MINUTE_MS)
 

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "account.h"
-#include "interrupt.h"
 #include "client/channel/job_env.h"
+#include "interrupt.h"
 #include "notice.h"
 
 /* For an interrupt that another thread took. */

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "client/channel/channel.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 #define REST_MS (10 * MINUTE_MS)
 

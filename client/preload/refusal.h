@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 #include "notice.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 #include "proto/wire.h"
 
 struct account;

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "account.h"
-#include "driver.h"
 #include "client/channel/job_env.h"
+#include "driver.h"
 #include "lazy.h"
 #include "notice.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 /* These are under the books' lock. */
 static struct device_list chosen; /* what the library last put in the variable */

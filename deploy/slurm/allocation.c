@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static bool skip(const char **text, const char *word)
 {

@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 #include "proto/contract.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 /* In a job's --comment, which unlike an option or a variable reaches its extern step too. */
 #define NO_PRELOAD_COMMENT "gpubroker:no-preload"

@@ -13,10 +13,10 @@
 #include <string.h>
 
 #include "allocation.h"
+#include "client/cli/run/process.h"
 #include "gres_conf.h"
 #include "proto/numbering.h"
-#include "client/cli/run/process.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 enum {
     /* Slurm cannot cancel a step while these calls last, and drains a node where that drags on. */

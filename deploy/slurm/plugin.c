@@ -18,9 +18,9 @@ SPANK_PLUGIN(gpubroker, 1)
 #pragma GCC visibility pop
 
 #include "client/channel/job_env.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 #include "task.h"
-#include "proto/text.h"
-#include "proto/units.h"
 
 #define DEFAULT_WAIT_MS MINUTE_MS
 #define RESTART_MS (5 * SECOND_MS)

@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "client/channel/acquire.h"
-#include "client/cli/run/cards.h"
 #include "client/channel/job_env.h"
-#include "proto/numbering.h"
 #include "client/cli/report.h"
-#include "proto/units.h"
+#include "client/cli/run/cards.h"
+#include "proto/numbering.h"
+#include "proto/values/units.h"
 
 /* The last job's memory is back within this as a rule, and that is not worth a word. */
 #define QUIET_MS (2 * SECOND_MS)

@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "client/channel/acquire.h"
+#include "proto/values/units.h"
 #include "stopwatch.h"
-#include "proto/units.h"
 
 static struct channel channel;
 static struct failure failure;

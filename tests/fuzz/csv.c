@@ -1,9 +1,9 @@
 /* A list of jobs, read and then replayed. */
 #include <sysexits.h>
 
-#include "fuzz.h"
 #include "broker/replay/replay.h"
-#include "proto/units.h"
+#include "fuzz.h"
+#include "proto/values/units.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

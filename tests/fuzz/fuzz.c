@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static FILE *real_stdout;
 static char *output;

@@ -1,5 +1,5 @@
 /* A file, as the daemon's settings and as quotas. */
-#include "broker/config.h"
+#include "broker/daemon/config.h"
 #include "fuzz.h"
 #include "ini_quotas.h"
 

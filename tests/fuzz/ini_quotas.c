@@ -1,7 +1,7 @@
 #include "ini_quotas.h"
 
-#include "fuzz.h"
 #include "client/cli/quota/policy_file.h"
+#include "fuzz.h"
 
 void try_as_quotas(const char *path)
 {

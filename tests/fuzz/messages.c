@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "proto/contract.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 enum {
     MOST_DEPTH = 4

@@ -5,12 +5,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "client/cli/ask.h"
 #include "client/channel/channel.h"
+#include "client/cli/ask.h"
 #include "client/cli/commands.h"
-#include "messages.h"
 #include "client/cli/quota/field.h"
 #include "client/cli/quota/subcommands.h"
+#include "messages.h"
 
 static const struct view {
     const char *method;

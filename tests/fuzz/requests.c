@@ -6,12 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "broker/daemon/journal.h"
 #include "broker/host/procfs.h"
-#include "broker/journal.h"
-#include "messages.h"
 #include "broker/rpc/call.h"
 #include "client/channel/soundness.h"
-#include "proto/text.h"
+#include "messages.h"
+#include "proto/values/text.h"
 
 static const struct caller callers[] = {
     {0, 0, 100}, {61001, 1, 101}, {61001, 1, 102}, {61002, 1, 103}};

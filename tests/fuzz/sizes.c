@@ -1,9 +1,9 @@
 /* Sizes, durations, numbers and lists of cards: what is read is written so that it reads again. */
 #include <string.h>
 
-#include "proto/card_sizes.h"
 #include "fuzz.h"
-#include "proto/units.h"
+#include "proto/values/card_sizes.h"
+#include "proto/values/units.h"
 
 static void try_size(const char *text)
 {

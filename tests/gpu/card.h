@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 #include "proto/contract.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 extern struct card {
     char uuid[UUID_TEXT_SIZE];

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 /* Without --whole-card no check takes more than this, contexts included. */
 #define BUDGET_BYTES (5 * GIB)

@@ -15,7 +15,7 @@
 #include "check.h"
 #include "client/channel/job_env.h"
 #include "product.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 #include "transcript.h"
 
 enum {

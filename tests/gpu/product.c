@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 
 #include "card.h"
-#include "client/channel/channel.h"
 #include "check.h"
+#include "client/channel/channel.h"
 
 enum {
     MAX_WORDS = 32

@@ -3,7 +3,7 @@ set(sim_output "${GPUBROKER_PRIVATE_OUTPUT_DIRECTORY}/sim")
 add_library(sim_machine STATIC
     machine/charge.c machine/events.c machine/fault.c machine/machine.c machine/share.c)
 target_include_directories(sim_machine PUBLIC machine)
-target_link_libraries(sim_machine PUBLIC contract dep::cuda Threads::Threads)
+target_link_libraries(sim_machine PUBLIC values dep::cuda Threads::Threads)
 
 # A drop-in for NVIDIA's libNAME.so.1. Like the real one, it calls and hands out its own functions
 # whatever is preloaded, and keeps its state when it is closed.

@@ -1,15 +1,13 @@
 gpubroker_test_program(cuda-client SOURCES programs/cuda_client.c
-    LINK contract dep::cuda ${CMAKE_DL_LIBS})
+    LINK values dep::cuda ${CMAKE_DL_LIBS})
 gpubroker_test_program(nvml-report SOURCES programs/nvml_report.c
     LINK dep::cuda dep::jansson ${CMAKE_DL_LIBS})
 gpubroker_test_program(lease-client SOURCES programs/lease_client.c
-    LINK gpulease contract dep::cuda ${CMAKE_DL_LIBS})
+    LINK gpulease values dep::cuda ${CMAKE_DL_LIBS})
 gpubroker_test_program(library-calls SOURCES programs/library_calls.c
-    LINK gpulease contract sim_cuda dep::cmocka Threads::Threads)
-target_include_directories(library-calls PRIVATE ../unit)
+    LINK gpulease values sim_cuda dep::cmocka Threads::Threads)
 gpubroker_test_program(block-calls SOURCES programs/block_calls.c
-    LINK gpulease contract sim_cuda dep::cmocka Threads::Threads)
-target_include_directories(block-calls PRIVATE ../unit)
+    LINK gpulease values sim_cuda dep::cmocka Threads::Threads)
 
 foreach(manner serial slow)
     add_library(${manner}-nss MODULE programs/${manner}_nss.c)

@@ -1,13 +1,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cli/arguments.h"
 #include "checks.h"
+#include "client/cli/arguments.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/report.h"
 #include "client/cli/terminal.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 /* A driver without persistence mode can take many seconds to start. */
 #define DEFAULT_TIMEOUT_MS MINUTE_MS

@@ -1,7 +1,7 @@
 /* What one of doctor's checks found. */
 #pragma once
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 enum verdict {
     VERDICT_SKIPPED,

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "checks.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 #define LEAST_FREE_BYTES (100 * MIB)
 

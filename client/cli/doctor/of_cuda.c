@@ -11,8 +11,8 @@
 
 #include "checks.h"
 #include "client/cli/run/cards.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 #define OLDEST_DRIVER 11020
 #define BLOCK_BYTES (2 * MIB)

@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "checks.h"
-#include "client/cli/child.h"
 #include "client/channel/job_env.h"
+#include "client/cli/child.h"
 #include "client/cli/report.h"
 #include "client/cli/run/environment.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 #define MARK "finding "
 #define PARENT_VARIABLE "GPUBROKER_PROBE_PARENT"

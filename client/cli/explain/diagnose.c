@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "proto/contract.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 /* A CUDA context and the libraries' workspaces: what they usually take, and the most. */
 #define USUAL_OVERHEAD_BYTES (512 * MIB)

@@ -8,9 +8,9 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/report.h"
+#include "proto/files/textfile.h"
 #include "scan.h"
 #include "show.h"
-#include "proto/textfile.h"
 
 struct explain_options {
     const char *path;

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/contract.h"
 #include "diagnose.h"
-#include "proto/units.h"
+#include "proto/contract.h"
+#include "proto/values/units.h"
 
 /* A request can be absurd and still be real. Any other figure that large has wrapped around. */
 #define MOST_REQUESTED_BYTES (INT64_C(1) << 61)

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "diagnose.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
-#include "proto/units.h"
 #include "client/cli/usage_bar.h"
+#include "diagnose.h"
+#include "proto/values/units.h"
 
 #define SMALLER "a smaller batch, a lower precision, or gradient checkpointing"
 #define DEFRAGMENT                                                                          \

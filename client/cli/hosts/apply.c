@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hosts.h"
 #include "client/cli/quota/field.h"
 #include "client/cli/report.h"
 #include "client/cli/table.h"
-#include "proto/textfile.h"
+#include "hosts.h"
+#include "proto/files/textfile.h"
 
 static const struct column columns[] = {
     {"POLICY", 0}, {"FIELD", 0}, {"BEFORE", COLUMN_RIGHT}, {"AFTER", COLUMN_RIGHT}, {0},

@@ -6,8 +6,8 @@
 #include "client/cli/arguments.h"
 #include "client/cli/child.h"
 #include "client/cli/report.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 #define SEPARATORS ", \t\r\n"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:/%+"

@@ -4,7 +4,7 @@
 #include <argp.h>
 
 #include "client/cli/json.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 struct host {
     char *name; /* as it was given, and safe to print */

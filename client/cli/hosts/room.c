@@ -2,12 +2,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "hosts.h"
 #include "client/cli/status.h"
 #include "client/cli/table.h"
-#include "proto/text.h"
-#include "proto/units.h"
 #include "client/cli/usage_bar.h"
+#include "hosts.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 static const struct column columns[] = {
     {"HOST", 0},

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
-#include "client/cli/arguments.h"
 #include "changes.h"
+#include "client/cli/arguments.h"
 #include "client/cli/hosts/hosts.h"
-#include "policy_file.h"
 #include "client/cli/report.h"
+#include "policy_file.h"
 #include "subcommands.h"
 
 enum {

@@ -2,12 +2,12 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/ask.h"
-#include "field.h"
 #include "client/cli/moment.h"
 #include "client/cli/report.h"
+#include "client/cli/table.h"
+#include "field.h"
 #include "subcommands.h"
 #include "subject.h"
-#include "client/cli/table.h"
 
 static const struct argp history_argp = {
     .options = log_option_list,

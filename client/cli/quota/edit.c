@@ -1,10 +1,10 @@
 /* `quota set` and `quota unset`. */
 #include <stdlib.h>
 
-#include "client/cli/arguments.h"
 #include "changes.h"
-#include "policy.h"
+#include "client/cli/arguments.h"
 #include "client/cli/report.h"
+#include "policy.h"
 #include "subcommands.h"
 #include "subject.h"
 

@@ -6,8 +6,8 @@
 #include <strings.h>
 
 #include "client/cli/report.h"
-#include "proto/spelling.h"
-#include "proto/text.h"
+#include "proto/values/spelling.h"
+#include "proto/values/text.h"
 
 #define UNLIMITED "unlimited"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/json.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 #include "proto/wire.h"
 
 enum field_type {

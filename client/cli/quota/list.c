@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "client/cli/arguments.h"
-#include "policy_file.h"
 #include "client/cli/report.h"
+#include "client/cli/table.h"
+#include "policy_file.h"
 #include "subcommands.h"
 #include "subject.h"
-#include "client/cli/table.h"
 
 static const struct argp list_argp = {
     .options = json_only_option_list,

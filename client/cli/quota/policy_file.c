@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/inifile.h"
+#include "proto/files/inifile.h"
+#include "proto/files/textfile.h"
 #include "subject.h"
-#include "proto/textfile.h"
 
 #define HEADERS "[default], [user NAME] or [group NAME]"
 

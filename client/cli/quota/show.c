@@ -2,12 +2,12 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/ask.h"
-#include "field.h"
 #include "client/cli/report.h"
-#include "subcommands.h"
-#include "subject.h"
 #include "client/cli/table.h"
 #include "client/cli/terminal.h"
+#include "field.h"
+#include "subcommands.h"
+#include "subject.h"
 
 struct show_options {
     PB(GetQuotaRequest) request;

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/textfile.h"
-#include "proto/units.h"
+#include "proto/files/textfile.h"
+#include "proto/values/units.h"
 
 #define MAX_ID (UINT32_MAX - 1) /* the last one means "no id" to the kernel */
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/json.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 #include "proto/wire.h"
 
 PB(Subject) default_subject(void);

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/channel/broker_process.h"
 #include "cards.h"
+#include "client/channel/broker_process.h"
 #include "client/channel/job_env.h"
-#include "remedy.h"
 #include "client/cli/report.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
+#include "remedy.h"
 
 #define CONTAINER_FLAG "--container"
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"

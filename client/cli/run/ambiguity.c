@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "proto/numbering.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 /* The options that ask for the same memory on the same cards, in `order`. */
 static void add_options(struct ambiguity *out, const PB(Lease) *lease, const int *order, int count)

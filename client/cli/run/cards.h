@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/channel/channel.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 #define NO_MINOR UINT32_MAX

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "cards.h"
-#include "environment.h"
 #include "client/channel/job_env.h"
 #include "client/cli/report.h"
+#include "environment.h"
 
 /* Where things are inside. An image has neither library, and the one needs the other. */
 #define INNER_SOCKET_FOLDER "/opt/gpubroker/run"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "program.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 enum effect {
     PASSES_ON, /* the command that it runs gets its environment */

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 /* Positions are in the command's words. */
 struct escape {

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "process.h"
 #include "client/cli/report.h"
+#include "process.h"
 
 enum {
     FIRST_PAUSE_MS = 5,

@@ -11,10 +11,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "program.h"
 #include "client/cli/report.h"
+#include "program.h"
+#include "proto/values/text.h"
 #include "signals.h"
-#include "proto/text.h"
 
 enum {
     JOIN_PATIENCE_MS = 10000,

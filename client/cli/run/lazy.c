@@ -14,10 +14,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "client/channel/acquire.h"
 #include "ambiguity.h"
-#include "environment.h"
+#include "client/channel/acquire.h"
 #include "client/channel/job_env.h"
+#include "environment.h"
 
 /* While this process has no descriptor to accept with. */
 enum {

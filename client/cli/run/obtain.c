@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "client/channel/acquire.h"
-#include "progress.h"
 #include "client/cli/report.h"
+#include "progress.h"
 #include "shares.h"
 #include "signals.h"
 

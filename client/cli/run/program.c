@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "client/cli/report.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define DEFAULT_PATH "/bin:/usr/bin" /* execvp()'s */
 

@@ -9,7 +9,7 @@
 
 #include "client/cli/report.h"
 #include "client/cli/terminal.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 #define ERASE_LINE "\r\033[K"
 #define ELLIPSIS "..."

@@ -6,10 +6,10 @@
 #include "client/cli/arguments.h"
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
-#include "evict.h"
 #include "client/cli/report.h"
+#include "evict.h"
+#include "proto/values/text.h"
 #include "supervise.h"
-#include "proto/text.h"
 
 struct id_list {
     uint64_t *ids;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/channel/channel.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 struct remedy {
     struct problem cause;

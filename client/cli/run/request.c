@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "client/cli/report.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 enum {
     KEY_MEM = KEY_FIRST_OWN,

@@ -1,8 +1,8 @@
 /* The options that `run` and `reserve` share, and the request that they make. */
 #pragma once
 
-#include "client/cli/arguments.h"
 #include "cards.h"
+#include "client/cli/arguments.h"
 #include "proto/contract.h"
 #include "proto/wire.h"
 

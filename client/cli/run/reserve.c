@@ -4,8 +4,8 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/lease_view.h"
-#include "obtain.h"
 #include "client/cli/report.h"
+#include "obtain.h"
 #include "request.h"
 
 struct reserve {

@@ -2,15 +2,15 @@
 
 #include "advice.h"
 #include "ambiguity.h"
+#include "client/channel/job_env.h"
 #include "client/cli/commands.h"
+#include "client/cli/report.h"
 #include "container.h"
 #include "environment.h"
-#include "client/channel/job_env.h"
 #include "keys.h"
 #include "lazy.h"
 #include "obtain.h"
 #include "program.h"
-#include "client/cli/report.h"
 #include "request.h"
 #include "supervise.h"
 

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "client/cli/lease_view.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
 
 /* One that is all that a card allows is shown as that limit is, so that it can be asked for. */
 static struct unit_text size_of(const PB(Lease) *lease, const PB(Share) *share)

@@ -13,12 +13,12 @@
 #include <unistd.h>
 
 #include "client/cli/arguments.h"
+#include "client/cli/moment.h"
+#include "client/cli/report.h"
 #include "evict.h"
 #include "job.h"
-#include "client/cli/moment.h"
 #include "obtain.h"
 #include "program.h"
-#include "client/cli/report.h"
 #include "shares.h"
 #include "signals.h"
 #include "watcher.h"

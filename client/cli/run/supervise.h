@@ -4,7 +4,7 @@
 #include "advice.h"
 #include "client/channel/channel.h"
 #include "lazy.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 #define DEFAULT_GRACE_MS (10 * SECOND_MS)
 

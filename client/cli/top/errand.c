@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client/cli/lease_view.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static const PB(Lease) *find(PB(Lease) *const *leases, size_t count, uint64_t id)
 {

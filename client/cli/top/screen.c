@@ -8,7 +8,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 enum {
     ESCAPE_DELAY_MS = 50,

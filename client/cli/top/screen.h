@@ -2,7 +2,7 @@
 #pragma once
 
 #include "page.h"
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 enum key {
     PRESSED_NOTHING = -1,

@@ -10,13 +10,13 @@
 #include "client/cli/arguments.h"
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
-#include "errand.h"
-#include "feed.h"
 #include "client/cli/moment.h"
 #include "client/cli/report.h"
-#include "screen.h"
 #include "client/cli/status.h"
-#include "proto/text.h"
+#include "errand.h"
+#include "feed.h"
+#include "proto/values/text.h"
+#include "screen.h"
 
 #define LEAST_INTERVAL_MS INT64_C(100)
 #define STALE_MS (3 * SECOND_MS) /* past the interval, before the title says so */

@@ -2,7 +2,7 @@
 #include <stddef.h>
 
 #include "hold.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 /* NULL, or why it cannot be read. */
 EXPORTED const char *read_quantity(const char *text, bool is_time, int64_t *value);

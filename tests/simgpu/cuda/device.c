@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 /* From CUDA 13.5's header. Such a location has a byte for the device, and one for the domain. */
 enum {

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 /* JAX's compiler must not choose kernels by timing them, or build graphs node by node. */
 #define XLA_WITHOUT_KERNELS                                          \

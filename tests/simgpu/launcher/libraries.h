@@ -1,7 +1,7 @@
 /* The simulator's libcuda.so.1 and libnvidia-ml.so.1, found from where this program is. */
 #pragma once
 
-#include "proto/problem.h"
+#include "proto/values/problem.h"
 
 /* Puts their folder first in LD_LIBRARY_PATH, and has the loader use the stand-ins if asked. */
 bool libraries_put_first(bool with_runtime, struct problem *problem);

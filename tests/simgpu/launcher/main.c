@@ -10,8 +10,8 @@
 #include "events.h"
 #include "fault.h"
 #include "libraries.h"
+#include "proto/values/text.h"
 #include "setup.h"
-#include "proto/text.h"
 
 enum {
     EXIT_CANNOT_RUN = 126,

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define OLDEST_DRIVER 11020
 #define NEWEST_DRIVER 13050 /* unless the headers are newer still */

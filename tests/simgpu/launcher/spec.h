@@ -1,9 +1,9 @@
 /* What the command line says of the switches and the faults. */
 #pragma once
 
-#include "proto/card_sizes.h"
 #include "machine.h"
-#include "proto/problem.h"
+#include "proto/values/card_sizes.h"
+#include "proto/values/problem.h"
 
 extern const struct switches default_switches;
 

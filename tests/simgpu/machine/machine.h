@@ -12,7 +12,7 @@
 #include <sys/types.h>
 
 #include "proto/contract.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 #define MACHINE_VARIABLE "GPUBROKER_SIM_STATE"
 #define MACHINE_FILE "machine"

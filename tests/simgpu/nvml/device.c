@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 static nvmlReturn_t answer_number(const char *symbol, nvmlDevice_t device, unsigned *answer,
                                   unsigned number)

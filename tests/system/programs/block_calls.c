@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "gate.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
+#include "tests/unit/gate.h"
 
 #define LEASE_BYTES (2 * MIB)
 #define HALF (LEASE_BYTES / 2)

@@ -30,7 +30,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 enum {
     MAX_BLOCKS = 1 << 16,

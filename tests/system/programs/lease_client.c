@@ -34,7 +34,7 @@
 #include <unistd.h>
 
 #include "change_user.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 enum {
     MAX_LEASES = 256,

@@ -14,8 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "unit.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
+#include "tests/unit/unit.h"
 
 /* Only one of these fits a card. */
 #define MOST_OF_A_CARD (20 * GIB)

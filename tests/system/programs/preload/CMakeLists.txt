@@ -1,5 +1,5 @@
 gpubroker_test_program(preload-probe SOURCES families.c probe.c
-    LINK contract sim_cuda sim_nvml Threads::Threads ${CMAKE_DL_LIBS})
+    LINK values sim_cuda sim_nvml Threads::Threads ${CMAKE_DL_LIBS})
 
 function(preload_test_module name)
     add_library(${name} MODULE ${ARGN})

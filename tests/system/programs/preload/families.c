@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "probe.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 static const CUmemLocation first_device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
 

@@ -27,7 +27,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 enum {
     MAX_THREADS = 8,

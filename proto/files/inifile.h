@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "problem.h"
+#include "proto/values/problem.h"
 
 /* The strings last until `take` returns. */
 struct ini_entry {

@@ -1,11 +1,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/preload/job.h"
 #include "client/channel/job_env.h"
-#include "proto/numbering.h"
+#include "client/preload/job.h"
 #include "client/preload/table.h"
-#include "unit.h"
+#include "proto/numbering.h"
+#include "tests/unit/unit.h"
 
 struct entry {
     uint64_t key;

@@ -5,8 +5,8 @@
 #include <nvml.h>
 #include <stdbool.h>
 
-#include "unit.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
+#include "tests/unit/unit.h"
 
 /* CUDA's device 0 is the larger card, which is NVML's second. */
 #define CARD_INDEX 1

@@ -1,7 +1,7 @@
-#include "proto/units.h"
+#include "proto/values/units.h"
 
 #include "proto/contract.h"
-#include "unit.h"
+#include "tests/unit/unit.h"
 
 typedef bool parser(const char *text, int64_t *value, struct problem *problem);
 

@@ -15,8 +15,8 @@
 #include "broker/host/log.h"
 #include "broker/host/nofile.h"
 #include "loop.h"
+#include "proto/values/text.h"
 #include "recovery.h"
-#include "proto/text.h"
 
 /* Before any thread starts, since each inherits the mask. */
 static int take_over_signals(void)

@@ -10,10 +10,10 @@
 #include "broker/host/clock.h"
 #include "broker/host/log.h"
 #include "broker/host/supervisor.h"
-#include "journal.h"
-#include "reports.h"
 #include "broker/rpc/server.h"
-#include "proto/text.h"
+#include "journal.h"
+#include "proto/values/text.h"
+#include "reports.h"
 #include "upkeep.h"
 
 /* The other cards are served without one that has not answered by then. */

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "unit.h"
+#include "tests/unit/unit.h"
 
 /* The path is good until the next call. */
 static inline const char *scratch_file(const void *bytes, size_t length)

@@ -1,4 +1,4 @@
-#include "proto/textfile.h"
+#include "proto/files/textfile.h"
 
 #include <stdlib.h>
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "contract.h"
+#include "proto/contract.h"
 #include "text.h"
 
 #define DIGITS "0123456789"

@@ -2,9 +2,9 @@
 #include <grp.h>
 #include <inttypes.h>
 
-#include "config.h"
 #include "broker/core/names.h"
-#include "proto/text.h"
+#include "config.h"
+#include "proto/values/text.h"
 
 static bool check_card(const char *setting, const char *name, const struct found_card *cards,
                        int count, struct problem *problem)

@@ -6,7 +6,7 @@
 
 #include "broker/host/log.h"
 #include "broker/host/supervisor.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 /* A pipe would now read as an empty file, and put every setting back to its default. */
 static bool check_rereadable(const char *path, struct problem *problem)

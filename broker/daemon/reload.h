@@ -1,8 +1,8 @@
 /* Taking new settings on SIGHUP. */
 #pragma once
 
-#include "config.h"
 #include "broker/rpc/broker.h"
+#include "config.h"
 
 /* What the daemon started with. */
 struct startup {

@@ -1,4 +1,4 @@
-#include "proto/inifile.h"
+#include "proto/files/inifile.h"
 
 #include "scratch_file.h"
 

@@ -7,9 +7,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "proto/inifile.h"
-#include "proto/spelling.h"
-#include "proto/text.h"
+#include "proto/files/inifile.h"
+#include "proto/values/spelling.h"
+#include "proto/values/text.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 

@@ -8,7 +8,7 @@
 #include "broker/core/names.h"
 #include "broker/host/log.h"
 #include "broker/rpc/wording.h"
-#include "proto/text.h"
+#include "proto/values/text.h"
 
 #define FIRST_RETRY_MS 20
 #define LONGEST_RETRY_MS SECOND_MS

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "broker/http/monitor.h"
-#include "reload.h"
 #include "broker/rpc/broker.h"
+#include "reload.h"
 
 /* Listens once the cards have answered, and serves until a signal other than SIGHUP. */
 bool loop_run(struct broker *broker, struct monitor *monitor, const struct startup *startup,

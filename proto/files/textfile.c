@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "units.h"
+#include "proto/values/units.h"
 
 #define MAX_FILE_BYTES (256 * MIB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"

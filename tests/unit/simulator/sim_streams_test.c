@@ -1,6 +1,6 @@
 /* Work that is still pending, on the simulator. */
-#include "gate.h"
 #include "sim.h"
+#include "tests/unit/gate.h"
 
 static CUevent recorded_on(CUstream stream)
 {

@@ -1,8 +1,8 @@
 /* A machine's cards as people write them: "2x24G" or "4G,32G". */
 #pragma once
 
-#include "contract.h"
 #include "problem.h"
+#include "proto/contract.h"
 
 struct card_sizes {
     int count;

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "unit.h"
-#include "proto/units.h"
+#include "proto/values/units.h"
+#include "tests/unit/unit.h"
 
 enum {
     UNITS = 5003, /* not at the edge of a class */

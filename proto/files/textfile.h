@@ -1,8 +1,8 @@
 /* Text files as people save them, read as if they were clean. */
 #pragma once
 
-#include "problem.h"
-#include "text.h"
+#include "proto/values/problem.h"
+#include "proto/values/text.h"
 
 /*
  * The whole file, or stdin for "-", as UTF-8 with LF line ends and no byte order mark, to be freed

@@ -1,7 +1,7 @@
-#include "proto/text.h"
+#include "proto/values/text.h"
 
-#include "proto/spelling.h"
-#include "unit.h"
+#include "proto/values/spelling.h"
+#include "tests/unit/unit.h"
 
 TEST(plain_text_in_any_script_is_shown_as_it_is)
 {

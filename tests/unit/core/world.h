@@ -5,7 +5,7 @@
 #pragma once
 
 #include "broker/core/ledger.h"
-#include "unit.h"
+#include "tests/unit/unit.h"
 
 enum {
     WORLD_CARDS = 4,

@@ -5,9 +5,9 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#include "daemon.h"
 #include "broker/replay/replay.h"
-#include "proto/text.h"
+#include "daemon.h"
+#include "proto/values/text.h"
 
 /* argp looks for this by name. */
 __attribute__((visibility("default"))) const char *argp_program_version =

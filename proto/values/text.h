@@ -5,8 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "contract.h"
 #include "problem.h"
+#include "proto/contract.h"
 
 /* Returned by value, so that `quoted(name).text` can be an argument to printf. */
 struct shown_text {

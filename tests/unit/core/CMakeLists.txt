@@ -1,0 +1,33 @@
+add_library(world OBJECT crowd.c invariants.c world.c world_store.c)
+target_link_libraries(world PUBLIC core dep::cmocka)
+foreach(name admission card_order estimate growth hold queue simulation)
+    gpubroker_unit_test(${name} LINK world)
+endforeach()
+
+# The simulation again, with one line of the core changed. It passes if the simulation fails.
+function(planted_bug name file right wrong)
+    set(source "${PROJECT_SOURCE_DIR}/broker/core/${file}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
+    file(READ "${source}" code)
+    string(REPLACE "${right}" "${wrong}" planted "${code}")
+    if(planted STREQUAL code)
+        message(FATAL_ERROR "The bug ${name} cannot be planted: ${file} no longer has '${right}'")
+    endif()
+    file(GENERATE OUTPUT planted_${name}.c CONTENT "${planted}")
+
+    # It comes before the core's own archive, whose copy of that file is then never linked.
+    add_executable(planted_${name} simulation_test.c
+        "${CMAKE_CURRENT_BINARY_DIR}/planted_${name}.c")
+    target_include_directories(planted_${name} PRIVATE "${PROJECT_SOURCE_DIR}/broker/core")
+    target_link_libraries(planted_${name} PRIVATE world)
+    set_target_properties(planted_${name} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+    add_test(NAME planted_${name} COMMAND planted_${name})
+    set_tests_properties(planted_${name} PROPERTIES PASS_REGULAR_EXPRESSION "seed [0-9]+ failed")
+endfunction()
+
+planted_bug(outsiders_ignored placement.c
+    "load.capacity_bytes -= outside_bytes" "load.capacity_bytes -= 0")
+planted_bug(granted_before_held hold.c ": !hold_covers_leases(card))" ": false)")
+planted_bug(resize_not_stored resize.c "CHANGED_RECORD | CHANGED_SIZE" "CHANGED_SIZE")
+planted_bug(line_skips_a_fit order.c "return most(1, bytes)" "return 2 * bytes + 1")
