@@ -102,6 +102,16 @@ struct uuid_text format_uuid(const char bytes[16])
     return uuid;
 }
 
+struct text format_text(const char *format, ...)
+{
+    struct text formatted;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(formatted.text, sizeof(formatted.text), format, arguments);
+    va_end(arguments);
+    return formatted;
+}
+
 void append_text(char *text, size_t size, const char *format, ...)
 {
     size_t length = strlen(text);

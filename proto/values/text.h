@@ -35,6 +35,13 @@ struct uuid_text {
 /* The driver's 16 bytes as NVML and the protocol spell them. */
 struct uuid_text format_uuid(const char bytes[16]);
 
+/* A phrase or a sentence for a person, returned by value like a `struct shown_text`. */
+struct text {
+    char text[512];
+};
+
+struct text format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Adds to the end of `text`, which has room for `size` bytes, as much as fits. */
 void append_text(char *text, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
