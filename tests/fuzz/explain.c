@@ -20,7 +20,7 @@ static void feed_in_disguise(struct scanner *scanner, const uint8_t *data, size_
     for (size_t i = 0; i < size; i++)
         scanner_feed(scanner, (const uint8_t[]){data[i], 0}, 2);
     if (size % 32 == 0)
-        for (int i = 0; i < MATCH_REACH / 4; i++)
+        for (int i = 0; i < MATCH_REACH_BYTES / 4; i++)
             scanner_feed(scanner, (const uint8_t *)"\n=", 2);
 }
 

@@ -171,7 +171,7 @@ def test_a_fault_in_a_file_is_named_by_line_and_nothing_is_applied(machine, quot
         good + "leases =": ":4: leases has no value",
         good + "group_mem = 1G": ":4: group_mem: only a group can have it",
         good + "<<<<<<< HEAD": ':4: cannot understand "<<<<<<< HEAD"',
-        "mem = 1G": ":1: mem is for nobody",
+        "mem = 1G": ":1: mem comes before any header",
         "# nothing\n": " has no policies: to remove every quota,",
         "PK\3\4\0\0\0": ": it is not a text file",
     }

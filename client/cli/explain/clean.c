@@ -14,7 +14,7 @@ enum {
  * the middle of a file. Quotes and the borders of boxes are blanks, as is '%', which is half of
  * each box-drawing character in UTF-16.
  */
-static uint8_t cleaned(unsigned byte)
+static uint8_t clean_byte(unsigned byte)
 {
     if (byte == '\0')
         return 0;
@@ -31,12 +31,12 @@ static char *end_line(char *out)
     return out[-1] == '\n' ? out : mempcpy(out, LINE_END, LINE_END_BYTES);
 }
 
-static char *take_text(struct cleaner *cleaner, unsigned byte, char *out)
+static char *read_text(struct cleaner *cleaner, unsigned byte, char *out)
 {
     cleaner->state = byte == ESCAPE ? IN_ESCAPE : byte == '\\' ? AFTER_BACKSLASH : IN_TEXT;
     if (byte == '\n' || byte == '\r')
         return end_line(out);
-    uint8_t plain = cleaned(byte);
+    uint8_t plain = clean_byte(byte);
     if (plain != 0 && plain != SPECIAL && (plain != ' ' || out[-1] > ' '))
         *out++ = (char)plain;
     return out;
@@ -48,15 +48,16 @@ static char *begin_code(struct cleaner *cleaner, int base, int digits, char *out
     return out;
 }
 
-/* As JSON and Python write them. Backslashes do not pair up, since strings come quoted twice. */
-static char *take_escaped(struct cleaner *cleaner, unsigned byte, char *out)
+/* As JSON and Python write them. A run of backslashes counts as one: a string may be quoted twice.
+ */
+static char *read_after_backslash(struct cleaner *cleaner, unsigned byte, char *out)
 {
     switch (byte) {
     case 'n':
     case 'r':
-        return take_text(cleaner, '\n', out);
+        return read_text(cleaner, '\n', out);
     case 't':
-        return take_text(cleaner, ' ', out);
+        return read_text(cleaner, ' ', out);
     case 'u':
         return begin_code(cleaner, 16, 4, out);
     case 'x':
@@ -64,25 +65,25 @@ static char *take_escaped(struct cleaner *cleaner, unsigned byte, char *out)
     case '0':
         return begin_code(cleaner, 8, 2, out);
     default:
-        return take_text(cleaner, byte, out);
+        return read_text(cleaner, byte, out);
     }
 }
 
-static char *take_digit(struct cleaner *cleaner, unsigned byte, char *out)
+static char *read_code_digit(struct cleaner *cleaner, unsigned byte, char *out)
 {
     if (!isxdigit((int)byte))
-        return take_text(cleaner, byte, out);
+        return read_text(cleaner, byte, out);
     cleaner->code = cleaner->code * cleaner->base + (byte <= '9' ? byte - '0' : (byte & 7) + 9);
-    return --cleaner->digits_left ? out : take_text(cleaner, cleaner->code, out);
+    return --cleaner->digits_left ? out : read_text(cleaner, cleaner->code, out);
 }
 
 /* ECMA-48: parameters and intermediate bytes, and then a final one. A wrap may fall inside. */
-static char *take_control(struct cleaner *cleaner, unsigned byte, char *out)
+static char *read_control_sequence(struct cleaner *cleaner, unsigned byte, char *out)
 {
     if (byte == '\n' || byte == '\r')
         return end_line(out);
     if (byte < ' ' || byte > '~')
-        return take_text(cleaner, byte, out);
+        return read_text(cleaner, byte, out);
     if (cleaner->state == IN_ESCAPE && byte == '[')
         cleaner->state = IN_CONTROL_SEQUENCE;
     else if (byte >= (cleaner->state == IN_ESCAPE ? '0' : '@'))
@@ -90,31 +91,32 @@ static char *take_control(struct cleaner *cleaner, unsigned byte, char *out)
     return out;
 }
 
-static char *take(struct cleaner *cleaner, unsigned byte, char *out)
+static char *read_byte(struct cleaner *cleaner, unsigned byte, char *out)
 {
     if (byte == '\0')
         return out;
     switch (cleaner->state) {
     case IN_TEXT:
-        return take_text(cleaner, byte, out);
+        return read_text(cleaner, byte, out);
     case AFTER_BACKSLASH:
-        return take_escaped(cleaner, byte, out);
+        return read_after_backslash(cleaner, byte, out);
     case IN_CODE:
-        return take_digit(cleaner, byte, out);
+        return read_code_digit(cleaner, byte, out);
     default:
-        return take_control(cleaner, byte, out);
+        return read_control_sequence(cleaner, byte, out);
     }
 }
 
-char *clean(struct cleaner *cleaner, const uint8_t *in, size_t length, char *out)
+char *clean_log(struct cleaner *cleaner, const uint8_t *in, size_t length, char *out)
 {
     static uint8_t table[256];
     if (!table[' '])
         for (unsigned byte = 0; byte < sizeof(table); byte++)
-            table[byte] = cleaned(byte);
+            table[byte] = clean_byte(byte);
 
     for (const uint8_t *end = in + length; in < end;) {
-        /* What take() would do, without its branches: nearly every byte of a log goes this way. */
+        /* What read_byte() would do, without its branches: nearly every byte of a log goes this
+         * way. */
         if (cleaner->state == IN_TEXT) {
             bool in_word = out[-1] > ' ';
             for (uint8_t plain; in < end && (plain = table[*in]) != SPECIAL; in++) {
@@ -124,7 +126,7 @@ char *clean(struct cleaner *cleaner, const uint8_t *in, size_t length, char *out
             }
         }
         if (in < end)
-            out = take(cleaner, *in++, out);
+            out = read_byte(cleaner, *in++, out);
     }
     return out;
 }

@@ -4,12 +4,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* So that the four bytes from any place in a line never reach into the next. */
+/* The scanner hashes four bytes at a time, which must never span two lines. */
 #define LINE_END "\n\n\n"
 
 enum {
     LINE_END_BYTES = sizeof(LINE_END) - 1,
-    MOST_CLEAN_BYTES = LINE_END_BYTES, /* that one byte can become */
+    MAX_OUTPUT_PER_BYTE = LINE_END_BYTES,
 };
 
 /* Starts zeroed. */
@@ -28,6 +28,6 @@ struct cleaner {
 /*
  * Appends at `out`, and returns the new end. The result is lower-case ASCII, with single spaces
  * between words and LINE_END after each line that has any. The byte before `out` must be the last
- * of the result so far, or a newline, and may be taken back.
+ * of the result so far, or a newline. It may be overwritten.
  */
-char *clean(struct cleaner *cleaner, const uint8_t *in, size_t length, char *out);
+char *clean_log(struct cleaner *cleaner, const uint8_t *in, size_t length, char *out);

@@ -1,18 +1,18 @@
-/* From a message's figures to its cause, by the rules in docs/explain.md. */
+/* Finds a failure's cause from its figures, by the rules in docs/explain.md. */
 #pragma once
 
 #include "oom.h"
 
-/* Works out the figures that follow from those printed, and the cause unless the words told it. */
-void diagnose(struct oom *oom);
+/* Derives the figures that were not printed, and the cause unless the message named it. */
+void diagnose_oom(struct oom *oom);
 
-/* Where the card's memory was. Each is UNKNOWN if the figures do not tell. */
-struct shares {
-    int64_t overhead_bytes; /* the job's, outside its pool: measured, or else the usual */
-    int64_t others_bytes;
+/* Where the card's memory was. A field is UNKNOWN if the message lacks the figures. */
+struct breakdown {
+    int64_t overhead_bytes; /* the job's, outside its pool: measured, or else a typical size */
+    int64_t others_bytes;   /* other programs' */
 };
 
-struct shares shares_of(const struct oom *oom);
+struct breakdown break_down_memory(const struct oom *oom);
 
-/* The pool, or what is allocated where no pool is printed, or else UNKNOWN. */
+/* What the job held: its pool, or what it had allocated if no pool is printed, or UNKNOWN. */
 int64_t held_bytes(const struct oom *oom);

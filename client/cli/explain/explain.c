@@ -1,3 +1,4 @@
+/* `gpubroker explain`: its options, and reading the log. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -48,7 +49,7 @@ static const struct argp explain_argp = {
 };
 
 /* Read as it is, a compressed log would seem to have no failure. */
-static const char *decompressor_for(const uint8_t *head, size_t length)
+static const char *find_decompressor(const uint8_t *head, size_t length)
 {
     static const struct {
         const char *magic, *command;
@@ -66,22 +67,22 @@ static const char *decompressor_for(const uint8_t *head, size_t length)
 
 static int read_log(FILE *log, const char *name, struct scanner *scanner)
 {
-    uint8_t piece[64 * 1024];
-    size_t length = fread(piece, 1, sizeof(piece), log);
-    const char *decompressor = decompressor_for(piece, length);
+    uint8_t block[64 * 1024];
+    size_t length = fread(block, 1, sizeof(block), log);
+    const char *decompressor = find_decompressor(block, length);
     if (decompressor)
         return fail_input("%s is compressed: pipe it through %s", name, decompressor);
 
-    for (; length > 0; length = feof(log) ? 0 : fread(piece, 1, sizeof(piece), log))
-        scanner_feed(scanner, piece, length);
+    for (; length > 0; length = feof(log) ? 0 : fread(block, 1, sizeof(block), log))
+        scanner_feed(scanner, block, length);
     return ferror(log) ? fail_input("cannot read %s: %s", name, strerror(errno)) : EX_OK;
 }
 
-static int show(const struct findings *findings, bool json)
+static int show_findings(const struct findings *findings, bool json)
 {
-    if (findings->left_out)
+    if (findings->omitted_count)
         complain("showing the last %d different failures, and leaving out %" PRIu64 " before them",
-                 MOST_FAILURES, findings->left_out);
+                 MAX_FAILURES, findings->omitted_count);
     if (json)
         return print_json(findings_json(findings));
     print_findings(findings);
@@ -104,7 +105,7 @@ int explain_main(int argc, char **argv)
     struct scanner *scanner = or_exit(scanner_new());
     int code = read_log(log, name.text, scanner);
     if (code == EX_OK)
-        code = show(scanner_finish(scanner), options.json);
+        code = show_findings(scanner_finish(scanner), options.json);
     free(scanner);
     if (log != stdin)
         fclose(log);

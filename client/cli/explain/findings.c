@@ -7,12 +7,12 @@
 #include "proto/contract.h"
 #include "proto/values/units.h"
 
-/* A request can be absurd and still be real. Any other figure that large has wrapped around. */
-#define MOST_REQUESTED_BYTES (INT64_C(1) << 61)
+/* A program may really request this much. Any other figure so large is an integer overflow. */
+#define MAX_REQUESTED_BYTES (INT64_C(1) << 61)
 
 enum {
-    PINNING_REACH = 1024, /* a frame or two of a traceback */
-    DETAIL_REACH = 4096,  /* but the allocator of TensorFlow and JAX lists every chunk first */
+    PINNING_REACH_BYTES = 1024, /* a frame or two of a traceback */
+    DETAIL_REACH_BYTES = 4096,  /* no limit after the long dump of TensorFlow and JAX */
 };
 
 static bool is_near(int64_t one, int64_t other, int percent)
@@ -20,148 +20,152 @@ static bool is_near(int64_t one, int64_t other, int percent)
     return MAX(one, other) - MIN(one, other) <= MAX(one, other) / 100 * percent;
 }
 
-static bool agree(const struct oom *one, const struct oom *other, enum figure figure, int percent)
+static bool figures_agree(const struct oom *one, const struct oom *other, enum figure figure,
+                          int percent)
 {
-    return !has(one, figure) || !has(other, figure) ||
+    return !has_figure(one, figure) || !has_figure(other, figure) ||
            is_near(one->bytes[figure], other->bytes[figure], percent);
 }
 
-static int figure_count(const struct oom *oom)
+static int count_figures(const struct oom *oom)
 {
     int count = 0;
     for (enum figure figure = REQUESTED; figure <= LIMIT; figure++)
-        count += has(oom, figure);
+        count += has_figure(oom, figure);
     return count;
 }
 
-/* Ranks differ a little in what they hold, and a copy that was cut short tells no cause. */
+/* Ranks differ a little in what they hold, and a truncated copy has no known cause. */
 static bool are_copies(const struct oom *one, const struct oom *other)
 {
-    const struct oom *shorter = figure_count(one) < figure_count(other) ? one : other;
-    bool cut_short = figure_count(one) != figure_count(other) && shorter->cause == OOM_UNKNOWN;
-    return one->form == other->form && (one->cause == other->cause || cut_short) &&
-           agree(one, other, REQUESTED, 2) && agree(one, other, TOTAL, 2) &&
-           agree(one, other, ALLOCATED, 10);
+    const struct oom *shorter = count_figures(one) < count_figures(other) ? one : other;
+    bool cut_short = count_figures(one) != count_figures(other) && shorter->cause == OOM_UNKNOWN;
+    return one->source == other->source && (one->cause == other->cause || cut_short) &&
+           figures_agree(one, other, REQUESTED, 2) && figures_agree(one, other, TOTAL, 2) &&
+           figures_agree(one, other, ALLOCATED, 10);
 }
 
-/* The fuller copy stands for both, or else the needier. */
-static void merge(struct oom *kept, const struct oom *copy)
+/* Keeps the copy that has more figures, or else the copy with the larger need. */
+static void merge_copy(struct oom *kept, const struct oom *copy)
 {
     uint64_t copies = kept->copies + copy->copies;
-    int fuller = figure_count(copy) - figure_count(kept);
-    if (fuller > 0 || (fuller == 0 && copy->bytes[NEEDED] > kept->bytes[NEEDED]))
+    int extra_figures = count_figures(copy) - count_figures(kept);
+    if (extra_figures > 0 || (extra_figures == 0 && copy->bytes[NEEDED] > kept->bytes[NEEDED]))
         *kept = *copy;
     kept->copies = copies;
     kept->end = copy->end;
 }
 
-static void keep(struct findings *findings, const struct oom *oom)
+static void add_failure(struct findings *findings, const struct oom *oom)
 {
     struct oom *failures = findings->failures;
     for (size_t i = 0; i < findings->count; i++) {
         if (are_copies(&failures[i], oom)) {
-            merge(&failures[i], oom);
+            merge_copy(&failures[i], oom);
             return;
         }
     }
-    if (findings->count == MOST_FAILURES) {
+    if (findings->count == MAX_FAILURES) {
         memmove(failures, failures + 1, --findings->count * sizeof(*failures));
-        findings->left_out++;
+        findings->omitted_count++;
     }
     failures[findings->count++] = *oom;
 }
 
 /* In a container, PyTorch does not know its own pid, and lists itself among the others. */
-static void find_self_in_list(struct findings *findings)
+static void find_own_process(struct findings *findings)
 {
-    struct oom *oom = &findings->open;
-    if (has(oom, THIS_PROCESS) || !has(oom, ALLOCATED) || !has(oom, POOL_UNUSED))
+    struct oom *oom = &findings->current;
+    if (has_figure(oom, THIS_PROCESS) || !has_figure(oom, ALLOCATED) ||
+        !has_figure(oom, POOL_UNUSED))
         return;
     int64_t pool_bytes = oom->bytes[ALLOCATED] + oom->bytes[POOL_UNUSED];
     int64_t self_bytes = INT64_MAX;
     for (size_t i = 0; i < findings->listed_count; i++)
         if (findings->listed_bytes[i] >= pool_bytes - 10 * MIB)
             self_bytes = MIN(self_bytes, findings->listed_bytes[i]);
-    /* One that is far larger than the pool is more likely a neighbour, with the job not listed. */
+    /* A process far larger than the pool is more likely a neighbour, and the job is not listed. */
     if (self_bytes - pool_bytes <= MAX(3 * GIB, pool_bytes / 2))
         oom->bytes[THIS_PROCESS] = self_bytes;
 }
 
-/* The card that a job sees is its lease, or its ceiling. */
-static void blame_as_broker_did(struct findings *findings, struct oom *oom)
+/* A leased job sees its lease or ceiling as the card's size, so a larger card is another job's. */
+static void merge_broker_report(struct findings *findings, struct oom *oom)
 {
     const struct oom *broker = &findings->broker;
     int64_t lease_bytes = broker->bytes[LIMIT];
-    bool sees_more = has(broker, LIMIT) && oom->bytes[TOTAL] > lease_bytes + lease_bytes / 50;
-    if (!broker->form || oom->cause == OOM_HOST || sees_more)
+    bool sees_more_than_lease =
+        has_figure(broker, LIMIT) && oom->bytes[TOTAL] > lease_bytes + lease_bytes / 50;
+    if (!broker->source || oom->cause == OOM_HOST || sees_more_than_lease)
         return;
-    findings->broker_is_told = true;
+    findings->broker_is_merged = true;
     oom->leased = true;
     if (oom->cause != OOM_FRAGMENTATION || broker->cause != OOM_CAPPED)
         oom->cause = broker->cause;
     oom->bytes[LIMIT] = lease_bytes;
     oom->bytes[NEEDED] = MAX(oom->bytes[NEEDED], broker->bytes[NEEDED]);
-    if (!has(oom, REQUESTED))
+    if (!has_figure(oom, REQUESTED))
         oom->bytes[REQUESTED] = broker->bytes[REQUESTED];
 }
 
 /*
- * The broker's line follows the framework's as the process exits. In a lazy job it comes first, and
- * only now and then, so it also stands for the failures that come later.
+ * The broker's report usually follows the framework's, as the process exits. A lazy job prints the
+ * report first, and not for every failure, so finish_failure() applies it to later failures too.
  */
-static void blame_preceding(struct findings *findings)
+static void merge_broker_report_backward(struct findings *findings)
 {
     for (struct oom *oom = findings->failures; oom < findings->failures + findings->count; oom++)
-        if (!oom->leased && findings->broker.start <= oom->end + DETAIL_REACH)
-            blame_as_broker_did(findings, oom);
+        if (!oom->leased && findings->broker.start <= oom->end + DETAIL_REACH_BYTES)
+            merge_broker_report(findings, oom);
 }
 
-static void keep_broker_if_untold(struct findings *findings)
+static void add_unmerged_broker_report(struct findings *findings)
 {
-    if (findings->broker.form && !findings->broker_is_told)
-        keep(findings, &findings->broker);
-    findings->broker_is_told = false;
+    if (findings->broker.source && !findings->broker_is_merged)
+        add_failure(findings, &findings->broker);
+    findings->broker_is_merged = false;
 }
 
-static void close_open(struct findings *findings)
+static void finish_failure(struct findings *findings)
 {
-    struct oom *oom = &findings->open;
-    if (!oom->form)
+    struct oom *oom = &findings->current;
+    if (!oom->source)
         return;
     oom->end = findings->latest_end;
-    find_self_in_list(findings);
-    if (oom->form == &broker_form && has(oom, FREE) && oom->bytes[LIMIT] >= oom->bytes[FREE])
+    find_own_process(findings);
+    if (oom->source == &broker_source && has_figure(oom, FREE) &&
+        oom->bytes[LIMIT] >= oom->bytes[FREE])
         oom->bytes[ALLOCATED] = oom->bytes[LIMIT] - oom->bytes[FREE];
-    diagnose(oom);
+    diagnose_oom(oom);
 
-    if (oom->form == &broker_form) {
+    if (oom->source == &broker_source) {
         oom->leased = true;
-        if (findings->broker.form && !are_copies(&findings->broker, oom))
-            keep_broker_if_untold(findings);
+        if (findings->broker.source && !are_copies(&findings->broker, oom))
+            add_unmerged_broker_report(findings);
         findings->broker = *oom;
-        blame_preceding(findings);
-    } else if (!oom->form->passing) {
-        blame_as_broker_did(findings, oom);
-        keep(findings, oom);
-    } else if (!findings->remark.form || findings->remark.cause == OOM_HOST) {
-        findings->remark = *oom;
+        merge_broker_report_backward(findings);
+    } else if (!oom->source->is_weak) {
+        merge_broker_report(findings, oom);
+        add_failure(findings, oom);
+    } else if (!findings->weak.source || findings->weak.cause == OOM_HOST) {
+        findings->weak = *oom;
     }
-    oom->form = NULL;
+    oom->source = NULL;
 }
 
-static void open_new(struct findings *findings, const struct form *form, uint64_t start)
+static void start_failure(struct findings *findings, const struct source *source, uint64_t start)
 {
-    /* A bare error that such a form follows was its first word. */
-    if (findings->open.form != &bare_form || !form->names_cuda)
-        close_open(findings);
-    findings->open = (struct oom){.form = form, .copies = 1, .start = start};
+    /* CUDA's error just before such a source's message is the same failure, so it is dropped. */
+    if (findings->current.source != &cuda_source || !source->repeats_cuda_error)
+        finish_failure(findings);
+    findings->current = (struct oom){.source = source, .copies = 1, .start = start};
     findings->listed_count = 0;
     for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
-        findings->open.bytes[figure] = UNKNOWN;
+        findings->current.bytes[figure] = UNKNOWN;
 }
 
-static void take_values(struct findings *findings, const struct phrase *phrase,
-                        const struct match *match)
+static void store_figures(struct findings *findings, const struct phrase *phrase,
+                          const struct match *match)
 {
     double elements = 0;
     for (size_t i = 0; i < match->value_count; i++) {
@@ -178,82 +182,85 @@ static void take_values(struct findings *findings, const struct phrase *phrase,
             figure = FREE;
             value *= (double)GIB;
         }
-        double most = figure == REQUESTED ? (double)MOST_REQUESTED_BYTES : (double)MAX_BYTES;
-        int64_t bytes = value <= most ? (int64_t)value : UNKNOWN;
-        if (figure == LISTED_PROCESS && findings->listed_count < MOST_LISTED_PROCESSES)
+        double max = figure == REQUESTED ? (double)MAX_REQUESTED_BYTES : (double)MAX_BYTES;
+        int64_t bytes = value <= max ? (int64_t)value : UNKNOWN;
+        if (figure == LISTED_PROCESS && findings->listed_count < MAX_LISTED_PROCESSES)
             findings->listed_bytes[findings->listed_count++] = bytes;
-        findings->open.bytes[figure] = bytes;
+        findings->current.bytes[figure] = bytes;
     }
     if (phrase->cause != OOM_UNKNOWN)
-        findings->open.cause = phrase->cause;
+        findings->current.cause = phrase->cause;
 }
 
-static void blame_pinning(struct findings *findings, uint64_t at)
+static void attribute_to_pinning(struct findings *findings, uint64_t at)
 {
-    if (findings->open.form == &bare_form && at <= findings->pinned_until) {
-        findings->open.form = &pinned_form;
-        findings->open.cause = OOM_HOST;
+    if (findings->current.source == &cuda_source && at <= findings->pinned_until) {
+        findings->current.source = &pinned_source;
+        findings->current.cause = OOM_HOST;
     }
 }
 
-/* Returns whether the phrase's figures belong to the failure that is open afterwards. */
-static bool take_opener(struct findings *findings, const struct phrase *phrase, uint64_t start)
+/* Returns whether the phrase's figures belong to the failure that is now current. */
+static bool handle_opening_phrase(struct findings *findings, const struct phrase *phrase,
+                                  uint64_t start)
 {
-    const struct form *form = phrase->form, *open = findings->open.form;
-    bool overlaps = open && start < findings->opener_end;
-    if (overlaps && (!open->passing || form->passing))
-        return form == open;
-    if (open && (form == &bare_form || form->passing) && open->names_cuda)
+    const struct source *source = phrase->source, *current = findings->current.source;
+    bool overlaps = current && start < findings->opener_end;
+    if (overlaps && (!current->is_weak || source->is_weak))
+        return source == current;
+    if (current && (source == &cuda_source || source->is_weak) && current->repeats_cuda_error)
         return false;
 
-    if (phrase->role == RESTATES && open == &allocator_form)
-        findings->open.form = form;
-    else if (phrase->role != RESTATES || open != form || has(&findings->open, REQUESTED))
-        open_new(findings, form, start);
-    blame_pinning(findings, start);
+    if (phrase->role == RESTATES && current == &allocator_source)
+        findings->current.source = source;
+    else if (phrase->role != RESTATES || current != source ||
+             has_figure(&findings->current, REQUESTED))
+        start_failure(findings, source, start);
+    attribute_to_pinning(findings, start);
     return true;
 }
 
 void findings_add(struct findings *findings, const struct phrase *phrase, const struct match *match,
                   uint64_t start, uint64_t end)
 {
-    const struct form *open = findings->open.form;
-    bool in_reach = start <= findings->latest_end + DETAIL_REACH || open == &allocator_form;
+    const struct source *current = findings->current.source;
+    bool in_reach =
+        start <= findings->latest_end + DETAIL_REACH_BYTES || current == &allocator_source;
     if (!in_reach)
-        close_open(findings);
-    /* A line that ends in "memory", before one whose prefix has "ERROR", is no MemoryError. */
-    if (findings->open.form && phrase->form->passing && match->wrapped)
+        finish_failure(findings);
+    /* "memory" at the end of a line and "ERROR" in the next line's prefix are no MemoryError. */
+    if (findings->current.source && phrase->source->is_weak && match->wrapped)
         return;
 
     switch (phrase->role) {
     case OPENS:
     case RESTATES:
-        if (!take_opener(findings, phrase, start))
+        if (!handle_opening_phrase(findings, phrase, start))
             return;
         findings->opener_end = MAX(findings->opener_end, end);
         break;
     case DETAILS:
-        if (findings->open.form != phrase->form)
+        if (findings->current.source != phrase->source)
             return;
         break;
     case RETRACTS:
-        if (findings->open.form == phrase->form)
-            findings->open.form = NULL;
+        if (findings->current.source == phrase->source)
+            findings->current.source = NULL;
         return;
     case PINS:
-        findings->pinned_until = end + PINNING_REACH;
-        if (start <= findings->latest_end + PINNING_REACH)
-            blame_pinning(findings, start);
+        findings->pinned_until = end + PINNING_REACH_BYTES;
+        if (start <= findings->latest_end + PINNING_REACH_BYTES)
+            attribute_to_pinning(findings, start);
         return;
     }
-    take_values(findings, phrase, match);
+    store_figures(findings, phrase, match);
     findings->latest_end = end;
 }
 
 void findings_finish(struct findings *findings)
 {
-    close_open(findings);
-    keep_broker_if_untold(findings);
-    if (findings->count == 0 && findings->remark.form)
-        keep(findings, &findings->remark);
+    finish_failure(findings);
+    add_unmerged_broker_report(findings);
+    if (findings->count == 0 && findings->weak.source)
+        add_failure(findings, &findings->weak);
 }

@@ -1,4 +1,4 @@
-/* A log's failures, put together from its phrases, with each told once. */
+/* Assembles the phrases found in a log into failures, and merges the copies of each. */
 #pragma once
 
 #include <stddef.h>
@@ -6,27 +6,27 @@
 #include "phrases.h"
 
 enum {
-    MOST_FAILURES = 50,
-    MOST_LISTED_PROCESSES = 128,
+    MAX_FAILURES = 50,
+    MAX_LISTED_PROCESSES = 128,
 };
 
 /* Starts zeroed. */
 struct findings {
-    struct oom failures[MOST_FAILURES]; /* the newest */
+    struct oom failures[MAX_FAILURES]; /* the newest */
     size_t count;
-    uint64_t left_out;
+    uint64_t omitted_count;
 
-    /* The rest is the work in progress. Places are offsets into the clean text. */
-    struct oom open;   /* the one being read, if it has a form */
-    struct oom broker; /* the latest that the broker's library reported, likewise */
-    struct oom remark; /* the best of those made in passing, likewise */
-    int64_t listed_bytes[MOST_LISTED_PROCESSES];
+    /* The state of the assembly. An oom with no source is empty. */
+    struct oom current; /* the failure being read */
+    struct oom broker;  /* the latest failure that the preload library reported */
+    struct oom weak;    /* the best failure from a weak source */
+    int64_t listed_bytes[MAX_LISTED_PROCESSES];
     size_t listed_count;
-    uint64_t opener_end, latest_end, pinned_until;
-    bool broker_is_told;
+    uint64_t opener_end, latest_end, pinned_until; /* offsets in the cleaned text */
+    bool broker_is_merged; /* into a framework's report of the same failure */
 };
 
-/* Phrases come in the order in which they start. */
+/* Phrases must be added in the order of their `start`. */
 void findings_add(struct findings *findings, const struct phrase *phrase, const struct match *match,
                   uint64_t start, uint64_t end);
 

@@ -4,13 +4,13 @@
 #include <string.h>
 
 enum {
-    MOST_JOINED_BYTES = 256, /* several times the longest pattern */
-    MOST_PREFIX_BYTES = 256,
-    MOST_LINES = 12,
-    MOST_JOINS = 200, /* keeps the search short on text that was made to prolong it */
+    MAX_JOINED_BYTES = 256, /* several times the longest pattern */
+    MAX_PREFIX_BYTES = 256,
+    MAX_LINES = 12,
+    MAX_JOINS = 200, /* bounds the backtracking on hostile text */
 };
 
-_Static_assert((MOST_LINES + 1) * (MOST_PREFIX_BYTES + MOST_JOINED_BYTES) < MATCH_REACH,
+_Static_assert((MAX_LINES + 1) * (MAX_PREFIX_BYTES + MAX_JOINED_BYTES) < MATCH_REACH_BYTES,
                "a match could read past what its caller keeps");
 
 struct scale {
@@ -18,7 +18,7 @@ struct scale {
     double bytes;
 };
 
-/* In both, a word comes before any that it starts with. */
+/* In both tables the first match wins, so "bytes" must come before "b". */
 static const struct scale units[] = {
     {"bytes", 1},
     {"b", 1},
@@ -43,32 +43,32 @@ static const struct scale types[] = {
 
 struct cursor {
     const char *at, *stop;
-    bool ran_out; /* what was wanted may go on in the next line */
+    bool reached_line_end; /* so the match may continue on the next line */
 };
 
-static char peek(struct cursor *cursor)
+static char peek_char(struct cursor *cursor)
 {
     if (cursor->at < cursor->stop && *cursor->at >= ' ')
         return *cursor->at;
-    cursor->ran_out = true;
+    cursor->reached_line_end = true;
     return '\0';
 }
 
-static bool take_char(struct cursor *cursor, char wanted)
+static bool match_char(struct cursor *cursor, char wanted)
 {
-    if (peek(cursor) == ' ')
+    if (peek_char(cursor) == ' ')
         cursor->at++;
-    if (peek(cursor) != wanted)
+    if (peek_char(cursor) != wanted)
         return false;
     cursor->at++;
     return true;
 }
 
-static bool take_scale(struct cursor *cursor, const struct scale *scale, double *value)
+static bool match_scale(struct cursor *cursor, const struct scale *scale, double *value)
 {
     for (const char *start = cursor->at; scale->word; scale++, cursor->at = start) {
         const char *letter = scale->word;
-        while (*letter && take_char(cursor, *letter))
+        while (*letter && match_char(cursor, *letter))
             letter++;
         if (!*letter) {
             *value *= scale->bytes;
@@ -78,42 +78,42 @@ static bool take_scale(struct cursor *cursor, const struct scale *scale, double 
     return false;
 }
 
-/* A mark belongs to the number only if a digit follows it. */
-static bool take_mark(struct cursor *cursor, char mark)
+/* A comma or a point belongs to the number only if a digit follows it. */
+static bool match_separator(struct cursor *cursor, char separator)
 {
-    if (peek(cursor) != mark)
+    if (peek_char(cursor) != separator)
         return false;
     cursor->at++;
-    if (isdigit(peek(cursor)))
+    if (isdigit(peek_char(cursor)))
         return true;
     cursor->at--;
     return false;
 }
 
-static bool take_digits(struct cursor *cursor, double *value)
+static bool match_digits(struct cursor *cursor, double *value)
 {
     const char *start = cursor->at;
-    while (isdigit(peek(cursor)))
+    while (isdigit(peek_char(cursor)))
         *value = *value * 10 + (*cursor->at++ - '0');
     return cursor->at > start;
 }
 
-static bool take_integer(struct cursor *cursor, double *value)
+static bool match_integer(struct cursor *cursor, double *value)
 {
     *value = 0;
-    cursor->at += peek(cursor) == ' ';
-    return take_digits(cursor, value);
+    cursor->at += peek_char(cursor) == ' ';
+    return match_digits(cursor, value);
 }
 
-static bool take_number(struct cursor *cursor, double *value)
+static bool match_number(struct cursor *cursor, double *value)
 {
-    if (!take_integer(cursor, value))
+    if (!match_integer(cursor, value))
         return false;
-    while (take_mark(cursor, ','))
-        take_digits(cursor, value);
-    if (take_mark(cursor, '.')) {
+    while (match_separator(cursor, ','))
+        match_digits(cursor, value);
+    if (match_separator(cursor, '.')) {
         double divisor = 1;
-        for (; isdigit(peek(cursor)); divisor *= 10)
+        for (; isdigit(peek_char(cursor)); divisor *= 10)
             *value = *value * 10 + (*cursor->at++ - '0');
         *value /= divisor;
     }
@@ -121,62 +121,62 @@ static bool take_number(struct cursor *cursor, double *value)
 }
 
 /* NumPy writes "298. GiB". */
-static bool take_size(struct cursor *cursor, double *value)
+static bool match_size(struct cursor *cursor, double *value)
 {
-    if (!take_number(cursor, value))
+    if (!match_number(cursor, value))
         return false;
-    cursor->at += peek(cursor) == '.';
-    return take_scale(cursor, units, value);
+    cursor->at += peek_char(cursor) == '.';
+    return match_scale(cursor, units, value);
 }
 
-static bool take_shape(struct cursor *cursor, double *value)
+static bool match_shape(struct cursor *cursor, double *value)
 {
-    for (double extent; take_integer(cursor, &extent);) {
+    for (double extent; match_integer(cursor, &extent);) {
         *value *= extent;
-        if (!take_char(cursor, ','))
+        if (!match_char(cursor, ','))
             return true;
     }
     return false;
 }
 
-static bool take_pattern(struct cursor *cursor, const char *pattern, struct match *match)
+static bool match_pattern(struct cursor *cursor, const char *pattern, struct match *match)
 {
     match->value_count = 0;
     for (; *pattern; pattern++) {
         double value = 1;
-        bool taken;
+        bool matched;
         switch (*pattern) {
         case '#':
-            taken = take_number(cursor, &value);
+            matched = match_number(cursor, &value);
             break;
         case '%':
-            taken = take_integer(cursor, &value);
+            matched = match_integer(cursor, &value);
             break;
         case '$':
-            taken = take_size(cursor, &value);
+            matched = match_size(cursor, &value);
             break;
         case '@':
-            taken = take_shape(cursor, &value);
+            matched = match_shape(cursor, &value);
             break;
         case '&':
-            taken = take_scale(cursor, types, &value);
+            matched = match_scale(cursor, types, &value);
             break;
         default:
-            if (*pattern != ' ' && !take_char(cursor, *pattern))
+            if (*pattern != ' ' && !match_char(cursor, *pattern))
                 return false;
             continue;
         }
-        if (!taken || match->value_count == MOST_VALUES)
+        if (!matched || match->value_count == MAX_VALUES)
             return false;
         match->values[match->value_count++] = value;
     }
     return true;
 }
 
-static size_t line_length(const char *text, size_t most)
+static size_t line_length(const char *text, size_t max)
 {
     size_t length = 0;
-    while (length < most && text[length] >= ' ')
+    while (length < max && text[length] >= ' ')
         length++;
     return length;
 }
@@ -191,44 +191,44 @@ static bool may_follow_prefix(const char *at)
     return strchr(*at == ':' ? " \n" : " \n])>", at[-1]);
 }
 
-/* The lines so far, less their prefixes. */
-struct joining {
+/* The lines joined so far, without their prefixes. */
+struct joined {
     const char *pattern;
-    char text[MOST_JOINED_BYTES];
+    char text[MAX_JOINED_BYTES];
     int joins_left;
 };
 
 /*
- * Nothing tells where a line's prefix ends, so each place is tried in turn: the pattern itself
- * shows which is right. Lines of punctuation alone, as between a notebook's strings, are passed.
+ * Nothing marks the end of a line's prefix, so each possible end is tried until the pattern
+ * matches. Lines of punctuation alone, as between a notebook's strings, are skipped.
  */
-static bool join(struct joining *joining, size_t length, const char *piece, int lines_left,
-                 struct match *match)
+static bool match_across_lines(struct joined *joined, size_t length, const char *piece,
+                               int lines_left, struct match *match)
 {
-    size_t piece_length = line_length(piece, sizeof(joining->text) - length);
-    memcpy(joining->text + length, piece, piece_length);
-    struct cursor cursor = {joining->text, joining->text + length + piece_length, false};
-    if (take_pattern(&cursor, joining->pattern, match)) {
-        match->end = piece + (cursor.at - joining->text) - length;
+    size_t piece_length = line_length(piece, sizeof(joined->text) - length);
+    memcpy(joined->text + length, piece, piece_length);
+    struct cursor cursor = {joined->text, joined->text + length + piece_length, false};
+    if (match_pattern(&cursor, joined->pattern, match)) {
+        match->end = piece + (cursor.at - joined->text) - length;
         return true;
     }
 
     const char *next = piece + piece_length;
-    if (!cursor.ran_out || *next != '\n' || lines_left == 0)
+    if (!cursor.reached_line_end || *next != '\n' || lines_left == 0)
         return false;
     bool has_words = false;
-    for (const char *at = next; at < next + MOST_PREFIX_BYTES && *at; at++) {
+    for (const char *at = next; at < next + MAX_PREFIX_BYTES && *at; at++) {
         if (*at == '\n' && has_words)
             break;
         has_words = has_words || isalnum(*at);
-        if (may_follow_prefix(at) && joining->joins_left-- > 0 &&
-            join(joining, length + piece_length, at, lines_left - 1, match))
+        if (may_follow_prefix(at) && joined->joins_left-- > 0 &&
+            match_across_lines(joined, length + piece_length, at, lines_left - 1, match))
             return true;
     }
     return false;
 }
 
-static bool is_like(const char *one, const char *other, size_t length)
+static bool is_same_but_for_digits(const char *one, const char *other, size_t length)
 {
     for (size_t i = 0; i < length; i++)
         if (one[i] != other[i] && !(isdigit(one[i]) && isdigit(other[i])))
@@ -237,39 +237,40 @@ static bool is_like(const char *one, const char *other, size_t length)
 }
 
 /*
- * No word follows a number that ends a pattern, to show that it was wrapped. It was, if the next
- * line is only digits after a prefix like this line's.
+ * A number at the end of a pattern matches even if a wrap has cut it in two. The number continues
+ * if the next line has only digits, after a prefix like this line's.
  */
-static void finish_number(struct match *match)
+static void append_wrapped_digits(struct match *match)
 {
     const char *line = match->end;
-    while (line > match->end - MOST_JOINED_BYTES && line[-1] >= ' ')
+    while (line > match->end - MAX_JOINED_BYTES && line[-1] >= ' ')
         line--;
     const char *next = match->end + strspn(match->end, "\n");
     if (next[0] == ',' && next[1] == '\n') /* between a notebook's strings */
         next += strspn(next + 1, "\n") + 1;
-    const char *end = next + line_length(next, MOST_PREFIX_BYTES);
+    const char *end = next + line_length(next, MAX_PREFIX_BYTES);
     const char *digits = end;
     while (digits > next && isdigit(digits[-1]))
         digits--;
-    if (digits - next < match->end - line && is_like(line, next, (size_t)(digits - next)))
-        take_digits(&(struct cursor){digits, end, false}, &match->values[match->value_count - 1]);
+    if (digits - next < match->end - line &&
+        is_same_but_for_digits(line, next, (size_t)(digits - next)))
+        match_digits(&(struct cursor){digits, end, false}, &match->values[match->value_count - 1]);
 }
 
 bool match_at(const char *pattern, const char *text, struct match *match)
 {
-    struct cursor cursor = {text, text + MOST_JOINED_BYTES, false};
-    match->wrapped = !take_pattern(&cursor, pattern, match);
+    struct cursor cursor = {text, text + MAX_JOINED_BYTES, false};
+    match->wrapped = !match_pattern(&cursor, pattern, match);
     if (!match->wrapped) {
         match->end = cursor.at;
-    } else if (cursor.ran_out) {
-        struct joining joining = {.pattern = pattern, .joins_left = MOST_JOINS};
-        if (!join(&joining, 0, text, MOST_LINES, match))
+    } else if (cursor.reached_line_end) {
+        struct joined joined = {.pattern = pattern, .joins_left = MAX_JOINS};
+        if (!match_across_lines(&joined, 0, text, MAX_LINES, match))
             return false;
     } else {
         return false;
     }
     if (*match->end == '\n' && pattern[strlen(pattern) - 1] == '#')
-        finish_number(match);
+        append_wrapped_digits(match);
     return true;
 }

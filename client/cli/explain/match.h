@@ -1,5 +1,5 @@
 /*
- * Matching a pattern to clean text that may be wrapped anywhere, with any prefix on each line.
+ * Matches a pattern to cleaned text that may be wrapped anywhere, with any prefix on each line.
  *
  *   #  a number, with or without thousands separators
  *   %  digits alone, where a comma follows
@@ -7,7 +7,7 @@
  *   @  a tensor's shape, such as 3,512,512, as a count of elements
  *   &  a tensor's type, as the size of one element
  *
- * Spaces between words count for nothing, since a wrap may take one away.
+ * Spaces are ignored, since wrapping a line may remove one.
  */
 #pragma once
 
@@ -15,12 +15,12 @@
 #include <stddef.h>
 
 enum {
-    MOST_VALUES = 4,
-    MATCH_REACH = 8192, /* a match reads no further than this from its start, either way */
+    MAX_VALUES = 4,
+    MATCH_REACH_BYTES = 8192, /* a match reads no further than this from its start, either way */
 };
 
 struct match {
-    double values[MOST_VALUES];
+    double values[MAX_VALUES];
     size_t value_count;
     const char *end;
     bool wrapped;

@@ -1,4 +1,4 @@
-/* One out-of-memory failure: what its message says, and what follows from that. */
+/* One out-of-memory failure: the figures in its message, and its cause. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +16,7 @@ enum figure {
     THIS_PROCESS, /* as nvidia-smi shows it */
     LIMIT,
     NEEDED,
-    /* The rest are printed in place of one above, and turned into it. */
+    /* Some messages print these instead, and the figures above are derived from them. */
     POOL_UNUSED,
     POOL_WITH_REQUEST,
     CARD_USED,
@@ -36,29 +36,29 @@ enum oom_cause {
     OOM_HOST,
 };
 
-/* Who printed a message, and what holds for all that it prints. */
-struct form {
+/* The framework or program that printed a message. */
+struct source {
     const char *name;
-    const char *advice;  /* its own settings, whatever the cause; may be NULL */
-    const char *uncap;   /* how to lift its cap; may be NULL */
-    bool names_cuda;     /* it repeats CUDA's bare error before or after its own */
-    bool passing;        /* as often a remark as a failure, so it counts only when alone */
-    bool limit_is_card;  /* its limit is whatever it found free, and not a choice */
-    bool at_start;       /* the job holds nothing yet */
-    bool needs_no_lease; /* only its own settings can help */
-    int default_percent; /* of the card, to which it limits itself; 0 if it does not */
+    const char *advice;      /* about its own settings, shown for any cause; may be NULL */
+    const char *cap_advice;  /* how to lift its memory limit; may be NULL */
+    bool repeats_cuda_error; /* CUDA's own error, before or after, is the same failure */
+    bool is_weak; /* often only a warning, so shown only if the log has no other failure */
+    bool limit_is_free_memory; /* its limit is what was free at its start, and not a setting */
+    bool fails_at_start;       /* so the job holds no memory yet */
+    bool lease_cannot_help;    /* only its own settings can */
+    int default_limit_percent; /* of the card; 0 if it does not limit itself */
 };
 
 struct oom {
-    const struct form *form;
-    int64_t bytes[FIGURE_COUNT]; /* UNKNOWN, or small enough to add up */
+    const struct source *source;
+    int64_t bytes[FIGURE_COUNT]; /* UNKNOWN, or small enough that sums cannot overflow */
     enum oom_cause cause;
-    bool leased; /* the job ran under the broker, so TOTAL is its lease */
-    uint64_t copies;
-    uint64_t start, end; /* of its message, or of its last copy, in the clean text */
+    bool leased;         /* the job ran under the broker, so TOTAL is its lease */
+    uint64_t copies;     /* how many times the log has it */
+    uint64_t start, end; /* offsets in the cleaned text; `end` is that of the last copy */
 };
 
-static inline bool has(const struct oom *oom, enum figure figure)
+static inline bool has_figure(const struct oom *oom, enum figure figure)
 {
     return oom->bytes[figure] != UNKNOWN;
 }

@@ -1,88 +1,89 @@
 #include "phrases.h"
 
-static const struct form pytorch = {
+static const struct source pytorch = {
     .name = "PyTorch",
-    .uncap = "Look for torch.cuda.set_per_process_memory_fraction(), or for a limit set by MPS or "
-             "a container.",
+    .cap_advice =
+        "Look for torch.cuda.set_per_process_memory_fraction(), or for a limit set by MPS or "
+        "a container.",
 };
-static const struct form tensorflow = {
+static const struct source tensorflow = {
     .name = "TensorFlow",
     .advice = "TensorFlow takes nearly all that is free when it starts, so a neighbour shows only "
               "as a low limit.",
-    .names_cuda = true,
-    .limit_is_card = true,
+    .repeats_cuda_error = true,
+    .limit_is_free_memory = true,
 };
-static const struct form jax = {
+static const struct source jax = {
     .name = "JAX",
     .advice = "JAX keeps to 75% of the card, unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise.",
-    .names_cuda = true,
-    .default_percent = 75,
+    .repeats_cuda_error = true,
+    .default_limit_percent = 75,
 };
-const struct form allocator_form = {
+const struct source allocator_source = {
     .name = "TensorFlow or JAX",
-    .names_cuda = true,
-    .limit_is_card = true,
+    .repeats_cuda_error = true,
+    .limit_is_free_memory = true,
 };
-/* It asks for less each time until the driver agrees, and usually goes on. */
-static const struct form pool_growth = {
+/* The pool retries with smaller sizes until the driver agrees, and the job usually goes on. */
+static const struct source pool_growth = {
     .name = "TensorFlow or JAX",
-    .names_cuda = true,
-    .passing = true,
+    .repeats_cuda_error = true,
+    .is_weak = true,
 };
-static const struct form cupy = {
+static const struct source cupy = {
     .name = "CuPy",
-    .uncap = "Look for CUPY_GPU_MEMORY_LIMIT, or for the pool's set_limit().",
-    .names_cuda = true,
+    .cap_advice = "Look for CUPY_GPU_MEMORY_LIMIT, or for the pool's set_limit().",
+    .repeats_cuda_error = true,
 };
-static const struct form vllm_start = {
+static const struct source vllm_start = {
     .name = "vLLM",
     .advice = "vLLM asks for a share of the whole card: a lower --gpu-memory-utilization may do.",
-    .at_start = true,
+    .fails_at_start = true,
 };
-static const struct form vllm_cache = {
+static const struct source vllm_cache = {
     .name = "vLLM",
     .advice = "Too little of vLLM's share of the card is left for the KV cache. Lower "
               "--max-model-len, raise --gpu-memory-utilization, or use more cards.",
-    .needs_no_lease = true,
+    .lease_cannot_help = true,
 };
-static const struct form llama = {
+static const struct source llama = {
     .name = "llama.cpp",
     .advice = "Fewer --n-gpu-layers or a smaller --ctx-size take less of the card.",
-    .names_cuda = true,
+    .repeats_cuda_error = true,
 };
-static const struct form onnx = {
+static const struct source onnx = {
     .name = "ONNX Runtime",
-    .uncap = "Look for the provider's gpu_mem_limit.",
-    .names_cuda = true,
+    .cap_advice = "Look for the provider's gpu_mem_limit.",
+    .repeats_cuda_error = true,
 };
-static const struct form paddle = {.name = "Paddle", .names_cuda = true};
-static const struct form rmm = {
+static const struct source paddle = {.name = "Paddle", .repeats_cuda_error = true};
+static const struct source rmm = {
     .name = "RMM",
-    .uncap = "Look for the pool's maximum_pool_size.",
-    .names_cuda = true,
+    .cap_advice = "Look for the pool's maximum_pool_size.",
+    .repeats_cuda_error = true,
 };
-static const struct form nccl = {.name = "NCCL", .names_cuda = true};
-const struct form broker_form = {.name = "gpubroker"};
-const struct form bare_form = {.name = "CUDA"};
-static const struct form mention = {.name = "CUDA", .passing = true};
+static const struct source nccl = {.name = "NCCL", .repeats_cuda_error = true};
+const struct source broker_source = {.name = "gpubroker"};
+const struct source cuda_source = {.name = "CUDA"};
+static const struct source cuda_mention = {.name = "CUDA", .is_weak = true};
 
-static const struct form cpu_allocator = {.name = "PyTorch"};
-static const struct form numpy = {.name = "NumPy"};
-static const struct form loader = {
+static const struct source cpu_allocator = {.name = "PyTorch"};
+static const struct source numpy = {.name = "NumPy"};
+static const struct source loader = {
     .name = "a DataLoader worker",
     .advice = "Each worker keeps its own batches, in /dev/shm: try a lower num_workers.",
 };
-const struct form pinned_form = {
+const struct source pinned_source = {
     .name = "CUDA",
     .advice = "It was pinned memory, which CUDA reports as its own: try pin_memory=False.",
-    .names_cuda = true,
+    .repeats_cuda_error = true,
 };
-static const struct form slurm = {
+static const struct source slurm = {
     .name = "Slurm",
     .advice = "Ask Slurm for more, with the --mem of sbatch or srun.",
 };
-static const struct form kernel = {.name = "the kernel"};
-static const struct form host_mention = {.name = "the program", .passing = true};
+static const struct source kernel = {.name = "the kernel"};
+static const struct source host_mention = {.name = "the program", .is_weak = true};
 
 /* Rows leave out the figures and the cause that they do not have. */
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
@@ -92,7 +93,7 @@ const struct phrase phrases[] = {
     {&pytorch, OPENS, "tried to allocate $ (gpu", {REQUESTED}},
     {&pytorch, OPENS, "tried to allocate $. gpu", {REQUESTED}},
     {&pytorch, OPENS, "tried to allocate more than 1eb", .cause = OOM_TOO_BIG},
-    /* Up to 2.0. */
+    /* Up to PyTorch 2.0. */
     {&pytorch, DETAILS, "(gpu #; $ total capacity", {NO_FIGURE, TOTAL}},
     {&pytorch, DETAILS, "capacity; $ already allocated", {ALLOCATED}},
     {&pytorch, DETAILS, "allocated; $ free", {FREE}},
@@ -100,7 +101,7 @@ const struct phrase phrases[] = {
     {&pytorch, DETAILS, "free; $ reserved", {POOL}},
     {&pytorch, DETAILS, "free; $ allowed", {LIMIT}},
     {&pytorch, DETAILS, "allowed; $ reserved", {POOL}},
-    /* From 2.1, which has the slip. */
+    /* From 2.1, which misspells "capacity". */
     {&pytorch, DETAILS, "total capacty of $", {TOTAL}},
     {&pytorch, DETAILS, "total capacity of $", {TOTAL}},
     {&pytorch, DETAILS, "which $ is free", {FREE}},
@@ -118,13 +119,13 @@ const struct phrase phrases[] = {
     {&pytorch, DETAILS, "(according to cuda): $", {FREE}},
     {&pytorch, DETAILS, "memory fraction) : $", {LIMIT}},
 
-    {&allocator_form, OPENS, "allocator (gpu_#_bfc) ran out of memory"},
-    {&allocator_form, OPENS, "allocator (gpu_host_bfc) ran out of memory", .cause = OOM_HOST},
-    {&allocator_form, OPENS, "allocator (cuda_host_bfc) ran out of memory", .cause = OOM_HOST},
-    {&allocator_form, OPENS, "cpu) ran out of memory", .cause = OOM_HOST},
-    {&allocator_form, DETAILS, "memory trying to allocate $", {REQUESTED}},
-    {&allocator_form, DETAILS, "limit: # inuse: # maxinuse", {LIMIT, ALLOCATED}},
-    {&allocator_form, RETRACTS, "caller indicates that this is not a failure"},
+    {&allocator_source, OPENS, "allocator (gpu_#_bfc) ran out of memory"},
+    {&allocator_source, OPENS, "allocator (gpu_host_bfc) ran out of memory", .cause = OOM_HOST},
+    {&allocator_source, OPENS, "allocator (cuda_host_bfc) ran out of memory", .cause = OOM_HOST},
+    {&allocator_source, OPENS, "cpu) ran out of memory", .cause = OOM_HOST},
+    {&allocator_source, DETAILS, "memory trying to allocate $", {REQUESTED}},
+    {&allocator_source, DETAILS, "limit: # inuse: # maxinuse", {LIMIT, ALLOCATED}},
+    {&allocator_source, RETRACTS, "caller indicates that this is not a failure"},
     {&pool_growth, OPENS, "bytes) from device: cuda_error_out_of_memory"},
     {&tensorflow, RESTATES, "oom when allocating tensor"},
     {&tensorflow, RESTATES, "resourceexhaustederror: failed to allocate memory"},
@@ -168,52 +169,51 @@ const struct phrase phrases[] = {
     {&nccl, OPENS, "failed to cuda calloc async $", {REQUESTED}},
     {&nccl, OPENS, "failed to cuda malloc $", {REQUESTED}},
 
-    {&broker_form, OPENS, "gpubroker: out of memory:", .cause = OOM_CAPPED},
-    {&broker_form, DETAILS, "memory: $ would go past", {REQUESTED}},
-    {&broker_form, DETAILS, "context of $ would go past", {REQUESTED}},
-    {&broker_form, DETAILS, "past the job s lease of $", {LIMIT}},
-    {&broker_form, DETAILS, "which has $ left", {FREE}},
-    {&broker_form, DETAILS, "cannot grow by $", {REQUESTED}},
-    {&broker_form, DETAILS, "could not grow by $", {REQUESTED}},
-    {&broker_form, DETAILS, "the job needs $ on gpu", {NEEDED}},
-    {&broker_form, DETAILS, "which is more than the $", {LIMIT}},
-    {&broker_form, DETAILS, "that gpu # can lease", .cause = OOM_TOO_BIG},
-    {&broker_form, OPENS, "capacity is the job s lease of $", {LIMIT}, OOM_CAPPED},
+    {&broker_source, OPENS, "gpubroker: out of memory:", .cause = OOM_CAPPED},
+    {&broker_source, DETAILS, "memory: $ would go past", {REQUESTED}},
+    {&broker_source, DETAILS, "context of $ would go past", {REQUESTED}},
+    {&broker_source, DETAILS, "past the job s lease of $", {LIMIT}},
+    {&broker_source, DETAILS, "which has $ left", {FREE}},
+    {&broker_source, DETAILS, "cannot grow by $", {REQUESTED}},
+    {&broker_source, DETAILS, "could not grow by $", {REQUESTED}},
+    {&broker_source, DETAILS, "the job needs $ on gpu", {NEEDED}},
+    {&broker_source, DETAILS, "which is more than the $", {LIMIT}},
+    {&broker_source, DETAILS, "that gpu # can lease", .cause = OOM_TOO_BIG},
+    {&broker_source, OPENS, "capacity is the job s lease of $", {LIMIT}, OOM_CAPPED},
     /* From `run`, for a process that was killed before it could say so itself. */
-    {&broker_form, OPENS, "refused memory: the job needs", .cause = OOM_CAPPED},
-    {&broker_form,
+    {&broker_source, OPENS, "refused memory: the job needs", .cause = OOM_CAPPED},
+    {&broker_source,
      OPENS,
      "needed at least $ on gpu #, and its lease was $",
      {NEEDED, NO_FIGURE, LIMIT},
      OOM_CAPPED},
-    {&broker_form,
+    {&broker_source,
      OPENS,
      "needed at least $ on gpu #, and its --max-mem was $",
      {NEEDED, NO_FIGURE, LIMIT},
      OOM_CAPPED},
-    {&broker_form, DETAILS, "the driver did not give $", {REQUESTED}, OOM_NEIGHBOUR},
+    {&broker_source, DETAILS, "the driver did not give $", {REQUESTED}, OOM_NEIGHBOUR},
 
-    /* The runtime, the driver and their libraries, through PyTorch, Numba, MXNet, Caffe and so on.
-     */
-    {&bare_form, OPENS, "cuda error: out of memory"},
-    {&bare_form, OPENS, "hip error: out of memory"},
-    {&bare_form, OPENS, "error [cuda]: out of memory"},
-    {&bare_form, OPENS, "runtime error (2) : out of memory"},
-    {&bare_form, OPENS, "error=2 : out of memory"},
-    {&bare_form, OPENS, "cuda: out of memory"},
-    {&bare_form, OPENS, "cuda failure out of memory"},
-    {&bare_form, OPENS, "cuda failure 2 out of memory"},
-    {&bare_form, OPENS, "cuda failure 2: out of memory"},
-    {&bare_form, OPENS, "cudamalloc failed: out of memory"},
-    {&bare_form, OPENS, "cudamalloc retry failed"},
-    {&bare_form, OPENS, "cudasuccess (2 vs. 0)"},
-    {&bare_form, OPENS, "cuda_error_out_of_memory"},
-    {&bare_form, OPENS, "cudaerrormemoryallocation"},
-    {&bare_form, OPENS, "hiperroroutofmemory"},
-    {&bare_form, OPENS, "_status_alloc_failed"},
-    {&mention, OPENS, "cuda out of memory"},
-    {&mention, OPENS, "hip out of memory"},
-    {&mention, OPENS, "outofmemoryerror"},
+    /* CUDA's own errors, as PyTorch, Numba, MXNet, Caffe and others pass them on. */
+    {&cuda_source, OPENS, "cuda error: out of memory"},
+    {&cuda_source, OPENS, "hip error: out of memory"},
+    {&cuda_source, OPENS, "error [cuda]: out of memory"},
+    {&cuda_source, OPENS, "runtime error (2) : out of memory"},
+    {&cuda_source, OPENS, "error=2 : out of memory"},
+    {&cuda_source, OPENS, "cuda: out of memory"},
+    {&cuda_source, OPENS, "cuda failure out of memory"},
+    {&cuda_source, OPENS, "cuda failure 2 out of memory"},
+    {&cuda_source, OPENS, "cuda failure 2: out of memory"},
+    {&cuda_source, OPENS, "cudamalloc failed: out of memory"},
+    {&cuda_source, OPENS, "cudamalloc retry failed"},
+    {&cuda_source, OPENS, "cudasuccess (2 vs. 0)"},
+    {&cuda_source, OPENS, "cuda_error_out_of_memory"},
+    {&cuda_source, OPENS, "cudaerrormemoryallocation"},
+    {&cuda_source, OPENS, "hiperroroutofmemory"},
+    {&cuda_source, OPENS, "_status_alloc_failed"},
+    {&cuda_mention, OPENS, "cuda out of memory"},
+    {&cuda_mention, OPENS, "hip out of memory"},
+    {&cuda_mention, OPENS, "outofmemoryerror"},
 
     {&cpu_allocator, OPENS, "defaultcpuallocator: can t allocate memory", .cause = OOM_HOST},
     {&cpu_allocator, OPENS, "defaultcpuallocator: not enough memory", .cause = OOM_HOST},
@@ -222,18 +222,18 @@ const struct phrase phrases[] = {
     {&numpy, OPENS, "unable to allocate $ for an array", {REQUESTED}, OOM_HOST},
     {&loader, OPENS, "worker (pid #) is killed by signal: killed", .cause = OOM_HOST},
     {&loader, OPENS, "worker (pid #) is killed by signal: bus error", .cause = OOM_HOST},
-    {&pinned_form, OPENS, "failed to alloc $ on host", {REQUESTED}, OOM_HOST},
-    {&pinned_form, OPENS, "allocate pinned host memory of size: #", {REQUESTED}, OOM_HOST},
-    {&pinned_form, OPENS, "allocate $ of pinned memory", {REQUESTED}, OOM_HOST},
-    {&pinned_form, OPENS, "failed to cuda host alloc $", {REQUESTED}, OOM_HOST},
-    {&pinned_form, PINS, ".pin_memory("},
-    {&pinned_form, PINS, "pin_memory=true)"},
-    {&pinned_form, PINS, "in pin memory thread"},
-    {&pinned_form, PINS, "cachinghostallocator"},
-    {&pinned_form, PINS, "cudahostalloc"},
-    {&pinned_form, PINS, "cudahostregister"},
-    {&pinned_form, PINS, "cudamallochost"},
-    {&pinned_form, PINS, "cumemhostalloc"},
+    {&pinned_source, OPENS, "failed to alloc $ on host", {REQUESTED}, OOM_HOST},
+    {&pinned_source, OPENS, "allocate pinned host memory of size: #", {REQUESTED}, OOM_HOST},
+    {&pinned_source, OPENS, "allocate $ of pinned memory", {REQUESTED}, OOM_HOST},
+    {&pinned_source, OPENS, "failed to cuda host alloc $", {REQUESTED}, OOM_HOST},
+    {&pinned_source, PINS, ".pin_memory("},
+    {&pinned_source, PINS, "pin_memory=true)"},
+    {&pinned_source, PINS, "in pin memory thread"},
+    {&pinned_source, PINS, "cachinghostallocator"},
+    {&pinned_source, PINS, "cudahostalloc"},
+    {&pinned_source, PINS, "cudahostregister"},
+    {&pinned_source, PINS, "cudamallochost"},
+    {&pinned_source, PINS, "cumemhostalloc"},
     {&slurm, OPENS, "oom-kill event", .cause = OOM_HOST},
     {&slurm, OPENS, "oom_kill event", .cause = OOM_HOST},
     {&slurm, OPENS, "exceeded job memory limit", .cause = OOM_HOST},

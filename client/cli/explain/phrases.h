@@ -5,23 +5,23 @@
 #include "oom.h"
 
 enum role {
-    OPENS,    /* a new failure */
-    RESTATES, /* the same, unless the allocator has just reported it */
-    DETAILS,  /* more about the latest failure, if it is of this form */
-    RETRACTS, /* the latest failure of this form was only a warning */
-    PINS,     /* a bare error close by came from pinning the host's memory */
+    OPENS,    /* starts a new failure */
+    RESTATES, /* like OPENS, but continues a failure that the allocator has just reported */
+    DETAILS,  /* adds to the current failure, if that has the same source */
+    RETRACTS, /* the current failure from this source was only a warning */
+    PINS,     /* a CUDA error close by came from pinning the host's memory */
 };
 
-/* Phrases may overlap, so an optional part of a message is a phrase that starts just before it. */
+/* Phrases may overlap, so the phrase for an optional part of a message repeats the word before. */
 struct phrase {
-    const struct form *form;
+    const struct source *source;
     enum role role;
-    const char *pattern;              /* as in match.h, and starting with four plain characters */
-    enum figure figures[MOST_VALUES]; /* what its values are */
-    enum oom_cause cause;             /* where the words alone tell */
+    const char *pattern;             /* as in match.h, and starting with four plain characters */
+    enum figure figures[MAX_VALUES]; /* the meaning of each value in the pattern */
+    enum oom_cause cause;            /* if the words alone give the cause */
 };
 
-/* Ends with an empty one. */
+/* Ends with a phrase whose pattern is NULL. */
 extern const struct phrase phrases[];
 
-extern const struct form allocator_form, bare_form, broker_form, pinned_form;
+extern const struct source allocator_source, cuda_source, broker_source, pinned_source;

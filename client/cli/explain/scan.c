@@ -10,7 +10,7 @@ enum {
     STEP_BYTES = 16 * 1024,
     KEY_BYTES = 4,
     KEY_BITS = 14,
-    MOST_PHRASES = 255,
+    MAX_PHRASES = 255,
 };
 
 _Static_assert(LINE_END_BYTES == KEY_BYTES - 1, "a key that a wrap cuts must end in newlines");
@@ -19,11 +19,11 @@ struct scanner {
     struct findings findings;
     struct cleaner cleaner;
     bool may_start[1 << KEY_BITS]; /* by the hash of four bytes: nearly always false */
-    uint8_t first_with[128];       /* by first character: a phrase's number, from 1 */
-    uint8_t next_with[MOST_PHRASES + 1];
-    uint64_t dropped_bytes; /* of clean text, before `text` */
+    uint8_t first_phrase[128];     /* for each first character, a list of phrases numbered from 1 */
+    uint8_t next_phrase[MAX_PHRASES + 1];
+    uint64_t dropped_bytes; /* of cleaned text, before `text` */
     size_t scanned, length;
-    char text[2 * MATCH_REACH + SCAN_WINDOW_BYTES + (MOST_CLEAN_BYTES + 1) * STEP_BYTES];
+    char text[2 * MATCH_REACH_BYTES + SCAN_WINDOW_BYTES + (MAX_OUTPUT_PER_BYTE + 1) * STEP_BYTES];
 };
 
 static uint32_t hash_key(const char *text)
@@ -36,7 +36,7 @@ static uint32_t hash_key(const char *text)
 static void index_phrases(struct scanner *scanner)
 {
     size_t count = 0;
-    while (phrases[count].pattern && count < MOST_PHRASES)
+    while (phrases[count].pattern && count < MAX_PHRASES)
         count++;
     for (size_t number = count; number > 0; number--) {
         const char *pattern = phrases[number - 1].pattern;
@@ -45,8 +45,8 @@ static void index_phrases(struct scanner *scanner)
             key[i] = pattern[i];
             scanner->may_start[hash_key(key)] = true;
         }
-        scanner->next_with[number] = scanner->first_with[(int)*pattern];
-        scanner->first_with[(int)*pattern] = (uint8_t)number;
+        scanner->next_phrase[number] = scanner->first_phrase[(int)*pattern];
+        scanner->first_phrase[(int)*pattern] = (uint8_t)number;
     }
 }
 
@@ -56,13 +56,13 @@ struct scanner *scanner_new(void)
     if (!scanner)
         return NULL;
     index_phrases(scanner);
-    scanner->scanned = scanner->length = MATCH_REACH;
-    scanner->text[MATCH_REACH - 1] = '\n';
+    scanner->scanned = scanner->length = MATCH_REACH_BYTES;
+    scanner->text[MATCH_REACH_BYTES - 1] = '\n';
     return scanner;
 }
 
-/* The hash lets through a few that only look like a key. */
-static bool starts_like(const char *pattern, const char *text)
+/* Rules out the collisions of the hash. */
+static bool starts_with_key(const char *pattern, const char *text)
 {
     for (size_t i = 1; i < KEY_BYTES && text[i] != '\n'; i++)
         if (pattern[i] != text[i])
@@ -74,11 +74,11 @@ static void try_phrases(struct scanner *scanner, size_t at)
 {
     const char *text = scanner->text + at;
     uint64_t start = scanner->dropped_bytes + at;
-    for (size_t number = scanner->first_with[(int)*text]; number;
-         number = scanner->next_with[number]) {
+    for (size_t number = scanner->first_phrase[(int)*text]; number;
+         number = scanner->next_phrase[number]) {
         const struct phrase *phrase = &phrases[number - 1];
         struct match match;
-        if (starts_like(phrase->pattern, text) && match_at(phrase->pattern, text, &match))
+        if (starts_with_key(phrase->pattern, text) && match_at(phrase->pattern, text, &match))
             findings_add(&scanner->findings, phrase, &match, start,
                          start + (uint64_t)(match.end - text));
     }
@@ -93,9 +93,9 @@ static void scan_until(struct scanner *scanner, size_t stop)
     scanner->scanned = stop;
 }
 
-static void append(struct scanner *scanner, const uint8_t *bytes, size_t length)
+static void append_cleaned(struct scanner *scanner, const uint8_t *bytes, size_t length)
 {
-    char *end = clean(&scanner->cleaner, bytes, length, scanner->text + scanner->length);
+    char *end = clean_log(&scanner->cleaner, bytes, length, scanner->text + scanner->length);
     scanner->length = (size_t)(end - scanner->text);
 }
 
@@ -103,13 +103,13 @@ void scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t length)
 {
     for (size_t step; length > 0; bytes += step, length -= step) {
         step = MIN(length, STEP_BYTES);
-        append(scanner, bytes, step);
-        if (scanner->length < 2 * MATCH_REACH + SCAN_WINDOW_BYTES)
+        append_cleaned(scanner, bytes, step);
+        if (scanner->length < 2 * MATCH_REACH_BYTES + SCAN_WINDOW_BYTES)
             continue;
 
-        scan_until(scanner, scanner->length - MATCH_REACH);
-        size_t dropped = scanner->scanned - MATCH_REACH;
-        memmove(scanner->text, scanner->text + dropped, 2 * MATCH_REACH);
+        scan_until(scanner, scanner->length - MATCH_REACH_BYTES);
+        size_t dropped = scanner->scanned - MATCH_REACH_BYTES;
+        memmove(scanner->text, scanner->text + dropped, 2 * MATCH_REACH_BYTES);
         scanner->dropped_bytes += dropped;
         scanner->scanned -= dropped;
         scanner->length -= dropped;
@@ -118,7 +118,7 @@ void scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t length)
 
 const struct findings *scanner_finish(struct scanner *scanner)
 {
-    append(scanner, (const uint8_t *)"\n", 1);
+    append_cleaned(scanner, (const uint8_t *)"\n", 1);
     scan_until(scanner, scanner->length);
     findings_finish(&scanner->findings);
     return &scanner->findings;

@@ -1,10 +1,10 @@
-/* Reading a log of any length, in pieces of any size, in constant memory. */
+/* Scans a log of any length, in pieces of any size, in constant memory. */
 #pragma once
 
 #include "findings.h"
 
 enum {
-    SCAN_WINDOW_BYTES = 64 * 1024 /* of clean text, scanned at once */
+    SCAN_WINDOW_BYTES = 64 * 1024 /* of cleaned text, scanned at once */
 };
 
 struct scanner;
@@ -14,5 +14,5 @@ struct scanner *scanner_new(void);
 
 void scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t length);
 
-/* The result lasts as long as the scanner, which takes no more. */
+/* The result lasts as long as the scanner, which must not be fed again. */
 const struct findings *scanner_finish(struct scanner *scanner);

@@ -28,7 +28,7 @@ static struct unit_text format_roughly(int64_t bytes)
     return format_size(MAX((bytes + step / 2) / step, 1) * step);
 }
 
-/* A printed 3.95 GiB has become a whole number of bytes, a little less, and must read the same. */
+/* The log's 3.95 GiB was rounded down to whole bytes, and must not be shown as 3.94 GiB. */
 static struct unit_text format_figure(int64_t bytes)
 {
     return format_size(bytes + (bytes >= KIB));
@@ -41,14 +41,14 @@ static void print_cause(const struct oom *oom)
     if (oom->cause == OOM_TOO_BIG)
         snprintf(why, sizeof(why), "the job needs more than this card has");
     else if (oom->cause == OOM_NEIGHBOUR && oom->leased)
-        snprintf(why, sizeof(why), "the lease had room, but something else took the memory");
+        snprintf(why, sizeof(why), "the lease had memory left, but another program took it");
     else if (oom->cause == OOM_NEIGHBOUR)
         snprintf(why, sizeof(why), "other programs held about %s of the card",
-                 format_roughly(shares_of(oom).others_bytes).text);
+                 format_roughly(break_down_memory(oom).others_bytes).text);
     else if (oom->cause == OOM_FRAGMENTATION)
         snprintf(why, sizeof(why), "the job held %s unused, in pieces too small for the request",
                  format_figure(bytes[POOL] - bytes[ALLOCATED]).text);
-    else if (oom->cause == OOM_CAPPED && has(oom, LIMIT))
+    else if (oom->cause == OOM_CAPPED && has_figure(oom, LIMIT))
         snprintf(why, sizeof(why), "the job reached its %s of %s",
                  oom->leased ? "gpubroker lease" : "own limit", format_figure(bytes[LIMIT]).text);
     else if (oom->cause == OOM_CAPPED)
@@ -62,12 +62,12 @@ static void print_cause(const struct oom *oom)
 static void print_source(const struct oom *oom)
 {
     char request[64] = "", copies[64] = "";
-    if (has(oom, REQUESTED))
+    if (has_figure(oom, REQUESTED))
         snprintf(request, sizeof(request), ", on asking for %s",
                  format_figure(oom->bytes[REQUESTED]).text);
     if (oom->copies > 1)
         snprintf(copies, sizeof(copies), " The log has it %" PRIu64 " times.", oom->copies);
-    print_wrapped(0, NULL, "Reported by %s%s.%s", oom->form->name, request, copies);
+    print_wrapped(0, NULL, "Reported by %s%s.%s", oom->source->name, request, copies);
 }
 
 static void print_figures(const struct oom *oom)
@@ -78,7 +78,7 @@ static void print_figures(const struct oom *oom)
     };
     const char *gap = "\n";
     for (enum figure figure = TOTAL; figure <= LIMIT; figure++) {
-        if (meanings[figure] && has(oom, figure)) {
+        if (meanings[figure] && has_figure(oom, figure)) {
             printf("%s  %10s  %s\n", gap, format_figure(oom->bytes[figure]).text, meanings[figure]);
             gap = "";
         }
@@ -88,16 +88,16 @@ static void print_figures(const struct oom *oom)
 static void print_card(const struct oom *oom)
 {
     const int64_t *bytes = oom->bytes;
-    struct shares shares = shares_of(oom);
-    if (shares.others_bytes == UNKNOWN) {
+    struct breakdown breakdown = break_down_memory(oom);
+    if (breakdown.others_bytes == UNKNOWN) {
         print_figures(oom);
         return;
     }
 
-    int64_t held = held_bytes(oom);
-    int64_t unused_bytes = has(oom, ALLOCATED) ? held - bytes[ALLOCATED] : 0;
-    const uint64_t parts[BAR_PARTS] = {held - unused_bytes + shares.overhead_bytes, unused_bytes,
-                                       shares.others_bytes, bytes[FREE]};
+    int64_t held_by_job_bytes = held_bytes(oom);
+    int64_t unused_bytes = has_figure(oom, ALLOCATED) ? held_by_job_bytes - bytes[ALLOCATED] : 0;
+    const uint64_t parts[BAR_PARTS] = {held_by_job_bytes - unused_bytes + breakdown.overhead_bytes,
+                                       unused_bytes, breakdown.others_bytes, bytes[FREE]};
     const char *const meanings[BAR_PARTS] = {
         "in use by the job, with its context",
         "held by the job, but unused",
@@ -112,7 +112,7 @@ static void print_card(const struct oom *oom)
         if (parts[part] > 0)
             printf("  %s %10s  %s\n", bar_symbol(part), format_figure((int64_t)parts[part]).text,
                    meanings[part]);
-    if (held > bytes[TOTAL])
+    if (held_by_job_bytes > bytes[TOTAL])
         print_wrapped(2, NULL,
                       "That is more than the card has: the rest was in the host's memory.");
 }
@@ -121,7 +121,7 @@ static void print_card(const struct oom *oom)
  * A pool's unused part counts too: the framework gave back all that it could before it failed, so
  * the job would come to this request with the same pool again.
  */
-static int64_t same_run_bytes(const struct oom *oom)
+static int64_t rerun_bytes(const struct oom *oom)
 {
     const int64_t *bytes = oom->bytes;
     return MAX(bytes[NEEDED], held_bytes(oom) + MAX(bytes[REQUESTED], 0));
@@ -129,31 +129,31 @@ static int64_t same_run_bytes(const struct oom *oom)
 
 static int64_t overhead_bytes(const struct oom *oom)
 {
-    return MAX(shares_of(oom).overhead_bytes, GIB / 2);
+    return MAX(break_down_memory(oom).overhead_bytes, GIB / 2);
 }
 
-/* That is a lower bound, so this adds the context and a tenth, in whole GiB. */
-static int64_t lease_to_try_bytes(const struct oom *oom)
+/* The need is a lower bound, so this adds a context and a tenth. UNKNOWN means a whole card. */
+static int64_t suggest_lease_bytes(const struct oom *oom)
 {
     const int64_t *bytes = oom->bytes;
-    int64_t least_bytes = MAX(same_run_bytes(oom), oom->leased ? bytes[LIMIT] : 0);
-    int64_t roomy_bytes = roundup(least_bytes + least_bytes / 10 + overhead_bytes(oom), GIB);
+    int64_t least_bytes = MAX(rerun_bytes(oom), oom->leased ? bytes[LIMIT] : 0);
+    int64_t padded_bytes = roundup(least_bytes + least_bytes / 10 + overhead_bytes(oom), GIB);
     /* No card can lease all of itself. */
-    bool whole_card = !oom->leased && has(oom, TOTAL) && roomy_bytes > bytes[TOTAL] - GIB;
-    return whole_card ? UNKNOWN : roomy_bytes;
+    bool whole_card = !oom->leased && has_figure(oom, TOTAL) && padded_bytes > bytes[TOTAL] - GIB;
+    return whole_card ? UNKNOWN : padded_bytes;
 }
 
 static bool pool_outgrows_card(const struct oom *oom)
 {
-    return !oom->leased && has(oom, TOTAL) && same_run_bytes(oom) > oom->bytes[NEEDED] &&
-           same_run_bytes(oom) + overhead_bytes(oom) > oom->bytes[TOTAL] - GIB / 2;
+    return !oom->leased && has_figure(oom, TOTAL) && rerun_bytes(oom) > oom->bytes[NEEDED] &&
+           rerun_bytes(oom) + overhead_bytes(oom) > oom->bytes[TOTAL] - GIB / 2;
 }
 
-/* A request alone says too little of the job to size a lease by. */
-static void print_run(const struct oom *oom)
+/* The size of the failed allocation alone is not enough to suggest a lease. */
+static void print_run_command(const struct oom *oom)
 {
-    int64_t lease_bytes = lease_to_try_bytes(oom);
-    if (!has(oom, NEEDED) || (held_bytes(oom) == UNKNOWN && !has(oom, LIMIT)))
+    int64_t lease_bytes = suggest_lease_bytes(oom);
+    if (!has_figure(oom, NEEDED) || (held_bytes(oom) == UNKNOWN && !has_figure(oom, LIMIT)))
         puts("  gpubroker run -- COMMAND...");
     else if (lease_bytes == UNKNOWN)
         puts("  gpubroker run --exclusive -- COMMAND...");
@@ -192,7 +192,7 @@ static void print_remedy(const struct oom *oom)
                              "--max-pause waits for them.";
         break;
     case OOM_UNKNOWN:
-        run_helps = !oom->form->needs_no_lease;
+        run_helps = !oom->source->lease_cannot_help;
         remedy = run_helps ? "It may be a neighbour, or the job's own size. The broker rules out "
                              "the first and measures the second:"
                            : "The broker cannot help with that.";
@@ -200,9 +200,9 @@ static void print_remedy(const struct oom *oom)
     }
     print_wrapped(0, NULL, "%s", remedy);
     if (run_helps)
-        print_run(oom);
-    else if (oom->cause == OOM_CAPPED && oom->form->uncap)
-        print_wrapped(0, NULL, "%s", oom->form->uncap);
+        print_run_command(oom);
+    else if (oom->cause == OOM_CAPPED && oom->source->cap_advice)
+        print_wrapped(0, NULL, "%s", oom->source->cap_advice);
 }
 
 static void print_failure(const struct oom *oom)
@@ -211,13 +211,13 @@ static void print_failure(const struct oom *oom)
     print_source(oom);
     print_card(oom);
     putchar('\n');
-    if (has(oom, NEEDED))
+    if (has_figure(oom, NEEDED))
         print_wrapped(0, NULL, "The job needs at least %s.",
                       format_figure(oom->bytes[NEEDED]).text);
-    /* A framework's advice is about the card, unless all that it reports is the host's. */
-    bool about_card = oom->form->limit_is_card || oom->form->default_percent;
-    if (oom->form->advice && !(oom->cause == OOM_HOST && about_card))
-        print_wrapped(0, NULL, "%s", oom->form->advice);
+    /* Advice about the card is no use when the host's memory ran out. */
+    bool about_card = oom->source->limit_is_free_memory || oom->source->default_limit_percent;
+    if (oom->source->advice && !(oom->cause == OOM_HOST && about_card))
+        print_wrapped(0, NULL, "%s", oom->source->advice);
     print_remedy(oom);
 }
 
@@ -234,7 +234,7 @@ void print_findings(const struct findings *findings)
 
 static json_t *figure_json(const struct oom *oom, enum figure figure)
 {
-    return has(oom, figure) ? json_integer(oom->bytes[figure]) : json_null();
+    return has_figure(oom, figure) ? json_integer(oom->bytes[figure]) : json_null();
 }
 
 json_t *findings_json(const struct findings *findings)

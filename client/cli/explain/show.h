@@ -1,4 +1,4 @@
-/* Telling what was found, to a person or a script. */
+/* Prints a log's failures, as text or as JSON. */
 #pragma once
 
 #include <jansson.h>

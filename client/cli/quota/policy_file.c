@@ -9,13 +9,13 @@
 
 #define HEADERS "[default], [user NAME] or [group NAME]"
 
-struct reading {
+struct reader {
     struct policies *policies;
     struct policy *current;
 };
 
-/* The rest of `section` after `word` and a blank or a colon, or NULL. */
-static const char *after_word(const char *section, const char *word)
+/* What follows `word` and a blank or a colon, or NULL if `section` does not start that way. */
+static const char *skip_word(const char *section, const char *word)
 {
     size_t length = strlen(word);
     if (strncasecmp(section, word, length) != 0)
@@ -24,8 +24,8 @@ static const char *after_word(const char *section, const char *word)
     return gap > 0 ? section + length + gap : NULL;
 }
 
-/* Git's configuration has taught people to write [user "alice"]. */
-static struct shown_text without_quotes(const char *name)
+/* People write [user "alice"], as in Git's configuration. */
+static struct shown_text strip_quotes(const char *name)
 {
     size_t length = strlen(name);
     int quotes = length >= 2 && strchr("\"'", *name) && name[length - 1] == *name;
@@ -36,12 +36,12 @@ static struct shown_text without_quotes(const char *name)
 
 static bool parse_header(const char *section, PB(Subject) *subject, struct problem *problem)
 {
-    const char *user = after_word(section, "user");
-    const char *group = after_word(section, "group");
+    const char *user = skip_word(section, "user");
+    const char *group = skip_word(section, "group");
     if (user)
-        return resolve_subject(PB_ENUM(SCOPE, USER), without_quotes(user).text, subject, problem);
+        return resolve_subject(PB_ENUM(SCOPE, USER), strip_quotes(user).text, subject, problem);
     if (group)
-        return resolve_subject(PB_ENUM(SCOPE, GROUP), without_quotes(group + (*group == '@')).text,
+        return resolve_subject(PB_ENUM(SCOPE, GROUP), strip_quotes(group + (*group == '@')).text,
                                subject, problem);
     if (strcasecmp(section, "default") == 0) {
         *subject = default_subject();
@@ -55,14 +55,15 @@ static bool parse_header(const char *section, PB(Subject) *subject, struct probl
     return problem_set(problem, "%s; a header is " HEADERS, cause.text);
 }
 
-static bool take_setting(struct policy *policy, const struct ini_entry *entry,
+static bool read_setting(struct policy *policy, const struct ini_entry *entry,
                          struct problem *problem)
 {
     const struct field *field = field_by_key(entry->key, problem);
     if (!field)
         return false;
     if (!policy)
-        return problem_set(problem, "%s is for nobody: put it under " HEADERS, field->key);
+        return problem_set(problem, "%s comes before any header: put it under " HEADERS,
+                           field->key);
     if (!*entry->value)
         return problem_set(problem, "%s has no value: give one, or remove the line", field->key);
 
@@ -81,27 +82,27 @@ static bool take_setting(struct policy *policy, const struct ini_entry *entry,
                        setting->line);
 }
 
-static bool take_entry(const struct ini_entry *entry, void *context, struct problem *problem)
+static bool read_entry(const struct ini_entry *entry, void *context, struct problem *problem)
 {
-    struct reading *reading = context;
+    struct reader *reader = context;
     if (entry->key)
-        return take_setting(reading->current, entry, problem);
+        return read_setting(reader->current, entry, problem);
 
     PB(Subject) subject;
     if (!parse_header(entry->section, &subject, problem))
         return false;
-    reading->current = policy_for(reading->policies, &subject);
+    reader->current = policy_for(reader->policies, &subject);
     return true;
 }
 
 bool read_policy_file(const char *path, struct policies *policies, struct problem *problem)
 {
-    struct reading reading = {.policies = policies};
-    if (!inifile_read(path, take_entry, &reading, problem))
+    struct reader reader = {.policies = policies};
+    if (!inifile_read(path, read_entry, &reader, problem))
         return false;
 
-    /* More likely a failed download or pipe than a wish to lift every limit. */
-    return reading.current ||
+    /* An empty file is more likely a failed download than a wish to lift every limit. */
+    return reader.current ||
            problem_set(problem,
                        "%s has no policies: to remove every quota, apply a file that says only "
                        "[default]",
