@@ -1,8 +1,10 @@
 add_subdirectory(channel)
 add_subdirectory(lib)
 if(NOT GPUBROKER_LIBRARY_ONLY)
+    add_subdirectory(job)
     add_subdirectory(cli)
     add_subdirectory(preload)
+    add_subdirectory(slurm)
 endif()
 # SKBUILD is set by pip's build.
 if(SKBUILD OR GPUBROKER_TESTS)

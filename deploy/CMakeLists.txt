@@ -12,8 +12,6 @@ endforeach()
 target_link_libraries(blocks PRIVATE gpulease::gpulease)
 target_link_libraries(lease-buffer PRIVATE gpulease::gpulease)
 
-add_subdirectory(slurm)
-
 install(FILES man/gpubroker.1 man/gpubroker-sim.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES man/gpubrokerd.conf.5 DESTINATION "${CMAKE_INSTALL_MANDIR}/man5")
 install(FILES man/gpubrokerd.8 DESTINATION "${CMAKE_INSTALL_MANDIR}/man8")

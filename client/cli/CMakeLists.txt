@@ -1,40 +1,16 @@
-add_executable(gpubroker
-    arguments.c
-    ask.c
-    backup.c
-    child.c
-    csv.c
-    dispatch.c
-    drain.c
-    gres.c
-    history.c
-    holders.c
-    json.c
-    lease_view.c
-    main.c
-    moment.c
-    period.c
-    quota/apply.c
-    quota/changes.c
-    quota/edit.c
-    quota/field.c
-    quota/list.c
-    quota/policy.c
-    quota/policy_file.c
-    quota/quota.c
-    quota/show.c
-    quota/subject.c
-    replay_csv.c
-    status.c
-    table.c
-    terminal.c
-    usage.c
-    usage_bar.c
-    why.c)
-target_link_libraries(gpubroker PRIVATE channel files dep::jansson dep::smartcols)
-add_subdirectory(doctor)
-add_subdirectory(explain)
+# A folder links only those that are listed before it.
+add_subdirectory(base)
+add_subdirectory(output)
+add_subdirectory(views)
 add_subdirectory(hosts)
 add_subdirectory(run)
+add_subdirectory(quota)
+add_subdirectory(commands)
+add_subdirectory(doctor)
+add_subdirectory(explain)
 add_subdirectory(top)
+
+add_executable(gpubroker main.c)
+target_link_libraries(gpubroker
+    PRIVATE cli_base cli_commands cli_doctor cli_explain cli_quota cli_run cli_top)
 install(TARGETS gpubroker)

@@ -6,9 +6,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "commands.h"
-#include "dispatch.h"
-#include "report.h"
+#include "client/cli/base/dispatch.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/doctor/doctor.h"
+#include "client/cli/explain/explain.h"
+#include "client/cli/quota/quota.h"
+#include "client/cli/run/run.h"
+#include "client/cli/top/top.h"
 
 static const struct command commands[] = {
     {"run", run_main, "Wait for memory, then run a command within it"},

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "client/channel/channel.h"
-#include "client/cli/ask.h"
-#include "client/cli/commands.h"
+#include "client/cli/base/call.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/quota/field.h"
 #include "client/cli/quota/subcommands.h"
 #include "messages.h"

@@ -36,9 +36,6 @@ struct finding check_job(struct patient *patient);
 /* The other end: `gpubroker doctor --probe NAME`. */
 _Noreturn void run_probe(const char *name);
 
-/* This program's own file. It is empty if /proc does not tell. */
-const char *own_path(void);
-
 /* of_cuda.c */
 
 struct finding probe_driver(void);

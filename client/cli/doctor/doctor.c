@@ -1,12 +1,13 @@
+#include "doctor.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "checks.h"
-#include "client/cli/arguments.h"
-#include "client/cli/commands.h"
-#include "client/cli/json.h"
-#include "client/cli/report.h"
-#include "client/cli/terminal.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/terminal.h"
 #include "proto/values/units.h"
 
 /* A driver without persistence mode can take many seconds to start. */

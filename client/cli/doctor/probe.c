@@ -11,20 +11,14 @@
 
 #include "checks.h"
 #include "client/channel/job_env.h"
-#include "client/cli/child.h"
-#include "client/cli/report.h"
-#include "client/cli/run/environment.h"
+#include "client/cli/base/child.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/run/launch/environment.h"
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
 #define MARK "finding "
 #define PARENT_VARIABLE "GPUBROKER_PROBE_PARENT"
-
-const char *own_path(void)
-{
-    static char path[PATH_MAX];
-    return *path || realpath("/proc/self/exe", path) ? path : "";
-}
 
 static void announce_parenthood(void)
 {

@@ -1,14 +1,14 @@
-/* `gpubroker explain`: its options, and reading the log. */
+#include "explain.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/commands.h"
-#include "client/cli/json.h"
-#include "client/cli/report.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/output/json.h"
 #include "proto/files/textfile.h"
 #include "scan.h"
 #include "show.h"

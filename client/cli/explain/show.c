@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "client/cli/json.h"
-#include "client/cli/terminal.h"
-#include "client/cli/usage_bar.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/terminal.h"
+#include "client/cli/output/usage_bar.h"
 #include "diagnose.h"
 #include "proto/values/units.h"
 

@@ -1,1 +1,2 @@
-target_sources(gpubroker PRIVATE apply.c hosts.c room.c)
+add_library(cli_hosts STATIC hosts.c)
+target_link_libraries(cli_hosts PUBLIC cli_output PRIVATE cli_base)

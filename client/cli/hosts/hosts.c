@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/child.h"
-#include "client/cli/report.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/child.h"
+#include "client/cli/base/errors.h"
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 

@@ -3,7 +3,7 @@
 
 #include <argp.h>
 
-#include "client/cli/json.h"
+#include "client/cli/output/json.h"
 #include "proto/values/problem.h"
 
 struct host {
@@ -42,7 +42,3 @@ int hosts_finish(struct hosts *hosts);
 const char *reply_text(const json_t *object, const char *key);
 int64_t reply_count(const json_t *object, const char *key);
 double reply_real(const json_t *object, const char *key);
-
-/* The commands. Each returns the exit code, and frees `hosts`. */
-int status_on_hosts(struct hosts *hosts, bool json);
-int apply_on_hosts(struct hosts *hosts, const char *path, bool dry_run, bool json);

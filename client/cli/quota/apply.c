@@ -1,9 +1,9 @@
 #include <stdlib.h>
 
+#include "apply_hosts.h"
 #include "changes.h"
-#include "client/cli/arguments.h"
-#include "client/cli/hosts/hosts.h"
-#include "client/cli/report.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/errors.h"
 #include "policy_file.h"
 #include "subcommands.h"
 

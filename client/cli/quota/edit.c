@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "changes.h"
-#include "client/cli/arguments.h"
-#include "client/cli/report.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/errors.h"
 #include "policy.h"
 #include "subcommands.h"
 #include "subject.h"

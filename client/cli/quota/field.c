@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "client/cli/report.h"
+#include "client/cli/base/errors.h"
 #include "proto/values/spelling.h"
 #include "proto/values/text.h"
 

@@ -1,7 +1,7 @@
 /* The fields of a policy: their names, and how their values are written. */
 #pragma once
 
-#include "client/cli/json.h"
+#include "client/cli/output/json.h"
 #include "proto/values/units.h"
 #include "proto/wire.h"
 

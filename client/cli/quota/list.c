@@ -1,9 +1,9 @@
 /* `quota list` and `quota export`. */
 #include <stdlib.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/report.h"
-#include "client/cli/table.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/output/table.h"
 #include "policy_file.h"
 #include "subcommands.h"
 #include "subject.h"

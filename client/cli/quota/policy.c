@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "client/cli/ask.h"
-#include "client/cli/report.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
 
 struct policy *policy_for(struct policies *policies, const PB(Subject) *subject)
 {

@@ -1,5 +1,6 @@
-#include "client/cli/commands.h"
-#include "client/cli/dispatch.h"
+#include "quota.h"
+
+#include "client/cli/base/dispatch.h"
 #include "subcommands.h"
 
 static const struct command subcommands[] = {

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/ask.h"
-#include "client/cli/report.h"
-#include "client/cli/table.h"
-#include "client/cli/terminal.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/output/table.h"
+#include "client/cli/output/terminal.h"
 #include "field.h"
 #include "subcommands.h"
 #include "subject.h"

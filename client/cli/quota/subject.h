@@ -1,7 +1,7 @@
 /* Whom a policy is for. The broker keeps ids, and names are looked up here, through NSS. */
 #pragma once
 
-#include "client/cli/json.h"
+#include "client/cli/output/json.h"
 #include "proto/values/text.h"
 #include "proto/wire.h"
 

@@ -1,18 +1,19 @@
+#include "run.h"
+
 #include <stdlib.h>
 
-#include "advice.h"
-#include "ambiguity.h"
 #include "client/channel/job_env.h"
-#include "client/cli/commands.h"
-#include "client/cli/report.h"
-#include "container.h"
-#include "environment.h"
-#include "keys.h"
-#include "lazy.h"
-#include "obtain.h"
-#include "program.h"
-#include "request.h"
-#include "supervise.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/run/advice/advice.h"
+#include "client/cli/run/launch/container.h"
+#include "client/cli/run/launch/environment.h"
+#include "client/cli/run/launch/estimate_keys.h"
+#include "client/cli/run/launch/program.h"
+#include "client/cli/run/request/ambiguity.h"
+#include "client/cli/run/request/request.h"
+#include "client/cli/run/request/wait.h"
+#include "client/cli/run/supervise/lazy.h"
+#include "client/cli/run/supervise/supervise.h"
 
 enum {
     LOOK_UP_MS = 2000

@@ -1,2 +1,3 @@
-target_sources(gpubroker PRIVATE errand.c feed.c page.c screen.c top.c)
-target_link_libraries(gpubroker PRIVATE dep::ncurses dep::tinfo Threads::Threads ${CMAKE_DL_LIBS})
+add_library(cli_top STATIC page.c poller.c release.c screen.c top.c)
+target_link_libraries(cli_top
+    PRIVATE cli_base cli_views dep::ncurses dep::tinfo Threads::Threads ${CMAKE_DL_LIBS})

@@ -6,10 +6,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "client/cli/holders.h"
-#include "client/cli/report.h"
-#include "client/cli/status.h"
-#include "client/cli/usage_bar.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/output/usage_bar.h"
+#include "client/cli/views/holders.h"
+#include "client/cli/views/machine.h"
 
 enum {
     BESIDE_BAR_COLUMNS = 64 /* the rest of a card's row */

@@ -1,7 +1,7 @@
 /* All that `top` has to show, as lines, and the cursor's place among them. It draws nothing. */
 #pragma once
 
-#include "client/cli/terminal.h"
+#include "client/cli/output/terminal.h"
 #include "proto/wire.h"
 
 enum order {

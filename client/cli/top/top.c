@@ -1,3 +1,5 @@
+#include "top.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -7,15 +9,14 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/ask.h"
-#include "client/cli/commands.h"
-#include "client/cli/moment.h"
-#include "client/cli/report.h"
-#include "client/cli/status.h"
-#include "errand.h"
-#include "feed.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/base/times.h"
+#include "client/cli/views/machine.h"
+#include "poller.h"
 #include "proto/values/text.h"
+#include "release.h"
 #include "screen.h"
 
 #define LEAST_INTERVAL_MS INT64_C(100)

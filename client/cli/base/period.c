@@ -1,0 +1,70 @@
+#include "period.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <time.h>
+
+#include "errors.h"
+#include "proto/values/text.h"
+#include "times.h"
+
+#define YEAR_10000_S INT64_C(253402300800)
+
+static bool parse_date(const char *text, int64_t *unix_ms)
+{
+    static const char *const forms[] = {"%F", "%F %R", "%F %T", "%FT%R", "%FT%T"};
+    for (size_t i = 0; i < sizeof(forms) / sizeof(*forms); i++) {
+        struct tm local = {.tm_isdst = -1};
+        const char *end = strptime(text, forms[i], &local);
+        if (!end || *end)
+            continue;
+        int day = local.tm_mday;
+        *unix_ms = mktime(&local) * SECOND_MS;
+        return local.tm_mday == day && local.tm_year >= 70; /* it makes 30 February March */
+    }
+    return false;
+}
+
+static bool parse_epoch(const char *text, int64_t *unix_ms)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (end == text || *end || text[strspn(text, "0123456789.")] || seconds >= YEAR_10000_S)
+        return false;
+    *unix_ms = (int64_t)(seconds * SECOND_MS + 0.5);
+    return true;
+}
+
+static bool parse_ago(const char *text, int64_t *unix_ms)
+{
+    struct problem unused;
+    int64_t ago_ms;
+    /* "14:05" reads as a duration too, and nobody means that here. */
+    if (strchr(text, ':') || !parse_duration(text, &ago_ms, &unused))
+        return false;
+    *unix_ms = now_unix_ms() - ago_ms;
+    return true;
+}
+
+int64_t moment_argument(const char *option, const char *text)
+{
+    int64_t unix_ms;
+    if (*text == '@' ? !parse_epoch(text + 1, &unix_ms)
+                     : !parse_date(text, &unix_ms) && !parse_ago(text, &unix_ms))
+        exit(fail_input("%s: %s is not a moment: give a time ago, like 7d, or a date, like "
+                        "2031-03-09 or '2031-03-09 14:05'",
+                        option, quoted(text).text));
+    return MAX(unix_ms, 1);
+}
+
+void check_period(const struct period *period)
+{
+    if (period->until_unix_ms && period->since_unix_ms >= period->until_unix_ms)
+        exit(fail_input("--since, %s, is not before --until, %s: swap or change them",
+                        format_moment(period->since_unix_ms).text,
+                        format_moment(period->until_unix_ms).text));
+    if (period->since_unix_ms > now_unix_ms())
+        exit(fail_input("--since, %s, is in the future: give an earlier one",
+                        format_moment(period->since_unix_ms).text));
+}

@@ -1,0 +1,157 @@
+/* gpubroker backup. The file is written here, so the daemon never opens a user's path. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/errors.h"
+#include "commands.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
+
+struct options {
+    const char *path;
+    bool force;
+};
+
+static error_t take_option(int key, char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+    if (key == KEY_FIRST_OWN)
+        options->force = true;
+    else if (key == ARGP_KEY_ARG && !options->path)
+        options->path = text;
+    else if (key == ARGP_KEY_ARG)
+        unexpected_argument(state, text);
+    else if (key == ARGP_KEY_END && !(options->path && *options->path))
+        usage_error(state, "name the file to write");
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
+static const struct argp backup_argp = {
+    .options =
+        (const struct argp_option[]){
+            {"force", KEY_FIRST_OWN, NULL, 0, "Replace FILE if it exists", 0}, {0}},
+    .parser = take_option,
+    .args_doc = "FILE",
+    .doc = "Copy the broker's database, with its quotas, reservations and history, while it runs. "
+           "For admins.\v"
+           "Examples:\n"
+           "  gpubroker backup /srv/backups/gpubroker-$(date +%F).db\n"
+           "  gpubroker backup --force latest.db\n"
+           "\n"
+           "To restore it, stop gpubrokerd, empty its state folder, and copy FILE there as "
+           "broker.db, owned by the daemon's user.",
+};
+
+static int cannot_write(const char *path)
+{
+    complain("cannot write %s: %s", escaped(path).text, strerror(errno));
+    return EX_CANTCREAT;
+}
+
+static int refuse_to_replace(const char *path)
+{
+    return fail_input("%s exists: name another file, or replace it with --force",
+                      escaped(path).text);
+}
+
+static int check_place(const struct options *options)
+{
+    struct stat status;
+    char log_path[PATH_MAX + sizeof("-wal")];
+    snprintf(log_path, sizeof(log_path), "%s-wal", options->path);
+    if (access(log_path, F_OK) == 0)
+        return fail_input("%s is there, so %s is a database in use: name another file",
+                          escaped(log_path).text, escaped(options->path).text);
+    if (lstat(options->path, &status) < 0)
+        return EX_OK;
+    if (!S_ISREG(status.st_mode))
+        return fail_input("%s is not a plain file: name one", escaped(options->path).text);
+    return options->force ? EX_OK : refuse_to_replace(options->path);
+}
+
+static int fetch(FILE *file, const char *path, int64_t *size_bytes)
+{
+    struct channel channel;
+    struct failure failure;
+    if (!channel_init(&channel, NULL, &failure))
+        return fail(&failure);
+
+    PB(BackupRequest) request = PB_INIT(BACKUP_REQUEST);
+    int status = EX_OK;
+    for (bool more = true; more && !status;) {
+        PB(BackupReply) *reply = NULL;
+        if (!channel_call(&channel, "Backup", &request, &reply, &failure)) {
+            status = fail(&failure);
+            break;
+        }
+        if (fwrite(reply->part.data, 1, reply->part.len, file) < reply->part.len)
+            status = cannot_write(path);
+        request.backup_id = reply->backup_id;
+        request.offset += reply->part.len;
+        more = request.offset < reply->total_bytes;
+        pb_free(reply);
+    }
+    channel_close(&channel);
+    *size_bytes = (int64_t)request.offset;
+    return status;
+}
+
+/* link() fails if the name was taken meanwhile. Some file systems lack it. */
+static int put_in_place(char *draft, const struct options *options)
+{
+    if (!options->force && link(draft, options->path) == 0)
+        unlink(draft);
+    else if (!options->force && errno == EEXIST)
+        return refuse_to_replace(options->path);
+    else if (rename(draft, options->path) < 0)
+        return cannot_write(options->path);
+
+    int folder = open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+    return EX_OK;
+}
+
+int backup_main(int argc, char **argv)
+{
+    struct options options = {0};
+    parse_arguments(&backup_argp, 0, argc, argv, &options);
+    signal(SIGXFSZ, SIG_IGN);
+    int status = check_place(&options);
+    if (status)
+        return status;
+
+    /* FILE is whole or not there, whatever happens on the way. */
+    char draft[PATH_MAX + sizeof(".XXXXXX")];
+    snprintf(draft, sizeof(draft), "%.*s.XXXXXX", PATH_MAX, options.path);
+    int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return cannot_write(options.path);
+    FILE *file = or_exit(fdopen(fd, "w"));
+
+    int64_t size_bytes = 0;
+    status = fetch(file, options.path, &size_bytes);
+    if (!status && (fflush(file) != 0 || fsync(fd) < 0))
+        status = cannot_write(options.path);
+    fclose(file);
+    if (!status)
+        status = put_in_place(draft, &options);
+    if (status)
+        unlink(draft);
+    else
+        printf("Copied %s to %s\n", format_size_up(size_bytes).text, escaped(options.path).text);
+    return status;
+}

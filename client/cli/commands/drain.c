@@ -1,0 +1,92 @@
+/* `drain` and `resume`: taking a card out of service by hand, and putting it back. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/views/machine.h"
+#include "commands.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
+
+struct choice {
+    char *gpu;
+    bool json;
+};
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct choice *choice = state->input;
+    switch (key) {
+    case KEY_JSON:
+        choice->json = true;
+        return 0;
+    case ARGP_KEY_ARG:
+        if (choice->gpu)
+            unexpected_argument(state, text);
+        choice->gpu = text;
+        return 0;
+    case ARGP_KEY_NO_ARGS:
+        usage_error(state, "say which GPU: its index in 'gpubroker status', or its UUID");
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static void print_outcome(const PB(Gpu) *gpu)
+{
+    printf("GPU %" PRIu32 " ", gpu->index);
+    if (!*gpu->fault)
+        printf("is in service, with %s available\n",
+               format_size((int64_t)gpu->available_bytes).text);
+    else if (!gpu->drained)
+        printf("is still out of service: %s\n", escaped(gpu->fault).text);
+    else if (gpu->leased_bytes)
+        printf("is draining: it takes no new lease, and %s of it is still leased\n",
+               format_size_up((int64_t)gpu->leased_bytes).text);
+    else if (gpu->health == PB_ENUM(HEALTH, HUNG) || gpu->held_bytes)
+        printf("is draining: the broker will let go of it when the driver answers\n");
+    else
+        printf("is drained: the broker holds nothing on it\n");
+}
+
+static int change_service(const char *method, const char *doc, int argc, char **argv)
+{
+    const struct argp argp = {json_only_option_list, parse_option, "GPU", doc, 0, 0, 0};
+    struct choice choice = {0};
+    parse_arguments(&argp, 0, argc, argv, &choice);
+
+    PB(GpuRequest) request = PB_INIT(GPU_REQUEST);
+    request.gpu = choice.gpu;
+    PB(Gpu) *gpu = ask(method, &request);
+    int code = choice.json ? print_json(gpu_json(gpu)) : EX_OK;
+    if (!choice.json)
+        print_outcome(gpu);
+    pb_free(gpu);
+    return code;
+}
+
+int drain_main(int argc, char **argv)
+{
+    static const char doc[] =
+        "Take a card out of service, for admins.\v"
+        "Its leases go on but cannot grow, and it takes no new ones. Once they have ended the "
+        "broker holds nothing on it. It stays so, across restarts, until 'gpubroker resume'.\n"
+        "\n"
+        "Examples:\n"
+        "  gpubroker drain 1\n"
+        "  gpubroker drain 1 --json | jq .leased_bytes";
+    return change_service("Drain", doc, argc, argv);
+}
+
+int resume_main(int argc, char **argv)
+{
+    static const char doc[] = "Put a card back into service, for admins.\v"
+                              "This is for a card that was drained, or that reported a fatal Xid. "
+                              "One whose driver fails or hangs comes back by itself.\n"
+                              "\n"
+                              "Examples:\n"
+                              "  gpubroker resume 1";
+    return change_service("Resume", doc, argc, argv);
+}

@@ -1,0 +1,186 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/base/period.h"
+#include "client/cli/base/times.h"
+#include "client/cli/output/table.h"
+#include "client/cli/output/terminal.h"
+#include "client/cli/quota/subject.h"
+#include "client/cli/views/lease.h"
+#include "commands.h"
+#include "proto/values/text.h"
+#include "replay_csv.h"
+
+struct history_options {
+    int64_t limit; /* 0 if it was not given */
+    struct period period;
+    PB(Subject) user; /* it has no scope for everyone */
+    bool json, replay_csv;
+};
+
+enum {
+    KEY_USER = KEY_FIRST_OWN,
+    KEY_SINCE,
+    KEY_UNTIL,
+    KEY_REPLAY_CSV,
+};
+
+static const struct argp_option option_list[] = {
+    {"limit", 'n', "N", 0, "Show the newest N (default 50, or with --replay-csv, all)", 0},
+    {"user", KEY_USER, "USER", 0, "Only this user's", 0},
+    {"since", KEY_SINCE, "WHEN", 0, "Only those that waited or were held after that", 0},
+    {"until", KEY_UNTIL, "WHEN", 0, "Only those that waited or were held before that", 0},
+    {"replay-csv", KEY_REPLAY_CSV, NULL, 0, "Print a list of jobs for 'gpubrokerd --replay'", 0},
+    JSON_OPTION,
+    {0},
+};
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct history_options *options = state->input;
+    struct problem problem;
+    switch (key) {
+    case 'n':
+        options->limit = integer_argument("--limit", text, 1, INT32_MAX);
+        return 0;
+    case KEY_USER:
+        if (options->user.scope)
+            usage_error(state, "--user is given twice: name one");
+        if (!resolve_subject(PB_ENUM(SCOPE, USER), text, &options->user, &problem))
+            exit(fail_input("--user: %s", problem.text));
+        return 0;
+    case KEY_SINCE:
+        options->period.since_unix_ms = moment_argument("--since", text);
+        return 0;
+    case KEY_UNTIL:
+        options->period.until_unix_ms = moment_argument("--until", text);
+        return 0;
+    case KEY_REPLAY_CSV:
+    case KEY_JSON:
+        *(key == KEY_JSON ? &options->json : &options->replay_csv) = true;
+        if (options->json && options->replay_csv)
+            usage_error(state, "choose one of --replay-csv and --json");
+        return 0;
+    case ARGP_KEY_ARG:
+        unexpected_argument(state, text);
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp history_argp = {
+    .options = option_list,
+    .parser = parse_option,
+    .doc = "Show the leases and requests that are over, newest first.\v"
+           "PEAK is the most that a lease used on any one card: a guide to the next "
+           "--mem.\n" PERIOD_HELP "\n"
+           "Examples:\n"
+           "  gpubroker history --user alice --since 2d\n"
+           "  gpubroker history --limit 5000 --json\n"
+           "  gpubroker history --since 30d --replay-csv > jobs.csv",
+};
+
+static const struct column history_columns[] = {
+    {"ID", COLUMN_RIGHT},
+    {"USER", 0},
+    {"KIND", COLUMN_SPARE},
+    {"SIZE", COLUMN_RIGHT},
+    {"PEAK", COLUMN_RIGHT},
+    {"WAITED", COLUMN_RIGHT | COLUMN_SPARE},
+    {"HELD", COLUMN_RIGHT | COLUMN_SPARE},
+    {"ENDED", 0},
+    {"OUTCOME", 0},
+    {"NAME", COLUMN_OPTIONAL | COLUMN_CUT},
+    {0},
+};
+
+static int64_t highest_peak_bytes(const PB(Lease) *lease)
+{
+    uint64_t peak_bytes = 0;
+    for (size_t i = 0; i < lease->n_gpus; i++)
+        peak_bytes = MAX(peak_bytes, lease->gpus[i]->peak_bytes);
+    return (int64_t)peak_bytes;
+}
+
+static void add_row(void *table, const PB(Lease) *lease)
+{
+    int64_t granted_ms = lease->granted_unix_ms;
+    int64_t ended_ms = lease->ended_unix_ms;
+
+    table_add_row(table);
+    table_add_cell(table, "%" PRIu64, lease->id);
+    table_add_text(table, escaped(lease->user).text);
+    table_add_text(table, kind_word(lease->kind).text);
+    table_add_text(table, format_lease_size(lease).text);
+    table_add_text(table, granted_ms ? format_size_up(highest_peak_bytes(lease)).text : "-");
+    table_add_text(table,
+                   format_span(lease->submitted_unix_ms, granted_ms ? granted_ms : ended_ms).text);
+    table_add_text(table, granted_ms ? format_span(granted_ms, ended_ms).text : "-");
+    table_add_text(table, format_moment_briefly(ended_ms).text);
+    table_add_text(table, outcome_word(lease->outcome).text);
+    table_add_text(table, escaped(lease->name).text);
+    if (*lease_reason(lease))
+        table_add_note(table, STYLE_DIM, "%s", lease_reason(lease));
+}
+
+/* The broker gives a page at a time. Returns how many there were. */
+static int64_t visit_history(const struct history_options *options,
+                             void (*visit)(void *context, const PB(Lease) *lease), void *context)
+{
+    PB(GetHistoryRequest) request = PB_INIT(GET_HISTORY_REQUEST);
+    request.since_unix_ms = options->period.since_unix_ms;
+    request.until_unix_ms = options->period.until_unix_ms;
+    if (options->user.scope) {
+        request.who_case = GPUBROKER__V1__GET_HISTORY_REQUEST__WHO_UID;
+        request.uid = options->user.id;
+    }
+
+    int64_t count = 0;
+    do {
+        request.limit = (uint32_t)MIN(options->limit - count, MAX_HISTORY_ROWS);
+        PB(GetHistoryReply) *page = ask("GetHistory", &request);
+        for (size_t i = 0; i < page->n_leases; i++, count++)
+            visit(context, page->leases[i]);
+        request.before_id = page->next_before_id;
+        pb_free(page);
+    } while (request.before_id && count < options->limit);
+    return count;
+}
+
+static void add_json(void *array, const PB(Lease) *lease)
+{
+    append_json(array, lease_json(lease));
+}
+
+int history_main(int argc, char **argv)
+{
+    struct history_options options = {0};
+    parse_arguments(&history_argp, 0, argc, argv, &options);
+    check_period(&options.period);
+    if (!options.limit)
+        options.limit = options.replay_csv ? INT64_MAX : DEFAULT_LOG_ROWS;
+
+    if (options.replay_csv) {
+        struct replay_list list = {0};
+        visit_history(&options, replay_list_add, &list);
+        replay_list_finish(&list);
+        return EX_OK;
+    }
+    if (options.json) {
+        json_t *leases = json_array();
+        visit_history(&options, add_json, leases);
+        return print_json(object_json((const struct member[]){{"leases", leases}, {0}}));
+    }
+    bool filtered =
+        options.user.scope || options.period.since_unix_ms || options.period.until_unix_ms;
+    struct table *table = table_new(history_columns);
+    if (visit_history(&options, add_row, table) == 0)
+        puts(filtered ? "No lease or request like that has ended."
+                      : "No lease or request has ended yet.");
+    table_finish(table);
+    return EX_OK;
+}

@@ -1,0 +1,167 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/channel/acquire.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/run/supervise/evict.h"
+#include "client/cli/run/supervise/supervise.h"
+#include "commands.h"
+#include "proto/values/text.h"
+
+struct id_list {
+    uint64_t *ids;
+    size_t count;
+};
+
+struct release {
+    struct id_list given;
+    const char *name;
+    bool force;
+    int64_t grace_ms;
+};
+
+enum {
+    KEY_NAME = KEY_FIRST_OWN,
+    KEY_FORCE,
+    KEY_GRACE,
+};
+
+static const struct argp_option options[] = {
+    {"name", KEY_NAME, "TEXT", 0, "All of your leases and requests with this name", 0},
+    {"force", KEY_FORCE, NULL, 0, "End the processes that are using them, politely first", 0},
+    {"grace", KEY_GRACE, "TIME", 0,
+     "From SIGTERM to SIGKILL, where no 'gpubroker run' sees to that (default: 10s)", 0},
+    {0},
+};
+
+static const char doc[] = "End leases, or cancel waiting requests.\v"
+                          "Examples:\n"
+                          "  gpubroker release 17 18\n"
+                          "  gpubroker release --name sweep --force\n"
+                          "\n"
+                          "It returns once the memory is free.";
+
+static bool has_id(const struct id_list *list, uint64_t id)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->ids[i] == id)
+            return true;
+    return false;
+}
+
+static void add_id(struct id_list *list, uint64_t id)
+{
+    if (has_id(list, id))
+        return;
+    list->ids = or_exit(reallocarray(list->ids, list->count + 1, sizeof(*list->ids)));
+    list->ids[list->count++] = id;
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct release *release = state->input;
+    switch (key) {
+    case KEY_NAME:
+        if (!*text)
+            usage_error(state, "--name is empty: give the name that 'gpubroker status' shows");
+        release->name = text;
+        return 0;
+    case KEY_FORCE:
+        release->force = true;
+        return 0;
+    case KEY_GRACE:
+        release->grace_ms = grace_argument(text);
+        return 0;
+    case ARGP_KEY_ARG:
+        add_id(&release->given, lease_id_argument(text));
+        return 0;
+    case ARGP_KEY_END:
+        if (!release->name == !release->given.count)
+            usage_error(state, "say what to release: either ids, or --name");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+/* A name is only ever the caller's own, even an admin's: two users may both have a "sweep". */
+static bool is_meant(const struct release *release, const PB(Lease) *lease)
+{
+    return release->name ? lease->uid == own_uid() && strcmp(lease->name, release->name) == 0
+                         : has_id(&release->given, lease->id);
+}
+
+/* The queue goes first, from its end, so that nothing starts in the room that the rest leave. */
+static struct id_list choose(const struct release *release, const PB(GetStatusReply) *status)
+{
+    struct id_list chosen = {0};
+    for (size_t i = status->n_queue; i-- > 0;)
+        if (is_meant(release, status->queue[i]))
+            add_id(&chosen, status->queue[i]->id);
+    for (size_t i = status->n_leases; i-- > 0;)
+        if (is_meant(release, status->leases[i]))
+            add_id(&chosen, status->leases[i]->id);
+    /* The broker knows whether these are over or never were. */
+    for (size_t i = 0; i < release->given.count; i++)
+        add_id(&chosen, release->given.ids[i]);
+    return chosen;
+}
+
+/* One that fails does not keep the others from being released. The first failure gives the code. */
+static int release_all(struct channel *channel, const struct release *release,
+                       const struct id_list *chosen)
+{
+    struct id_list ending = {0};
+    int code = EX_OK;
+    for (size_t i = 0; i < chosen->count; i++) {
+        struct failure failure;
+        PB(Lease) *lease = release_lease(channel, chosen->ids[i], release->force, &failure);
+        if (!lease) {
+            int this_code = fail(&failure);
+            code = code ? code : this_code;
+        } else if (lease->outcome == PB_ENUM(OUTCOME, CANCELLED)) {
+            complain("request %" PRIu64 " cancelled", lease->id);
+        } else {
+            add_id(&ending, lease->id);
+        }
+        pb_free(lease);
+    }
+
+    int end_code =
+        ending.count ? await_ends(channel, ending.ids, ending.count, release->grace_ms) : EX_OK;
+    free(ending.ids);
+    return code ? code : end_code;
+}
+
+int release_main(int argc, char **argv)
+{
+    static const struct argp argp = {options, parse_option, "ID...\n--name TEXT", doc, 0, 0, 0};
+    struct release release = {.grace_ms = DEFAULT_GRACE_MS};
+    parse_arguments(&argp, 0, argc, argv, &release);
+
+    struct channel channel;
+    struct failure failure;
+    struct id_list chosen = {0};
+    PB(GetStatusReply) *status = NULL;
+    int code;
+    if (!channel_init(&channel, NULL, &failure) || !(status = get_status(&channel, &failure))) {
+        code = fail(&failure);
+        goto done;
+    }
+
+    chosen = choose(&release, status);
+    if (chosen.count)
+        code = release_all(&channel, &release, &chosen);
+    else
+        code = fail_input("you have no lease or request named %s: see 'gpubroker status'",
+                          quoted(release.name).text);
+done:
+    pb_free(status);
+    free(chosen.ids);
+    free(release.given.ids);
+    channel_close(&channel);
+    return code;
+}

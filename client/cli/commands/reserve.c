@@ -1,0 +1,84 @@
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "client/cli/base/errors.h"
+#include "client/cli/run/request/request.h"
+#include "client/cli/run/request/wait.h"
+#include "client/cli/views/lease.h"
+#include "commands.h"
+
+struct reserve {
+    struct request request;
+    bool json;
+};
+
+static const char doc[] =
+    "Hold GPU memory for a time, and print the lease's id.\v"
+    "Examples:\n"
+    "  id=$(gpubroker reserve --mem 40G --time 2h)\n"
+    "  gpubroker run --lease $id -- python train.py\n"
+    "  gpubroker release $id\n"
+    "\n"
+    "The memory stays yours between runs, and counts against your quota throughout.";
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct reserve *reserve = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &reserve->request;
+        return 0;
+    case KEY_JSON:
+        reserve->json = true;
+        return 0;
+    case ARGP_KEY_END:
+        if (!reserve->request.message.time_ms)
+            usage_error(state, "say for how long: add something like --time 2h");
+        return 0;
+    case ARGP_KEY_ARG:
+        unexpected_argument(state, text);
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+/* A reservation outlives this process, so one whose id reaches nobody must not stand. */
+static int hand_over(struct channel *channel, const PB(Lease) *lease, bool json)
+{
+    signal(SIGPIPE, SIG_IGN);
+    int code = EX_OK;
+    if (json)
+        code = print_json(lease_json(lease));
+    else
+        printf("%" PRIu64 "\n", lease->id);
+
+    if (code != EX_OK || fflush(stdout) != 0 || ferror(stdout))
+        abandon_lease(channel, lease);
+    return code;
+}
+
+int reserve_main(int argc, char **argv)
+{
+    static const struct argp_option options[] = {JSON_OPTION, {0}};
+    static const struct argp_child children[] = {{.argp = &request_argp}, {0}};
+    static const struct argp argp = {options, parse_option, NULL, doc, children, 0, 0};
+    struct reserve reserve = {.request.message = PB_INIT(ACQUIRE_REQUEST)};
+    reserve.request.message.kind = PB_ENUM(KIND, RESERVATION);
+    parse_arguments(&argp, 0, argc, argv, &reserve);
+
+    struct channel channel;
+    struct failure failure;
+    if (!channel_init(&channel, NULL, &failure))
+        return fail(&failure);
+
+    PB(Lease) *lease = NULL;
+    int code = request_find_cards(&reserve.request);
+    if (code == EX_OK)
+        code = obtain_lease(&channel, &reserve.request.message, NULL, &lease);
+    if (code == EX_OK)
+        code = hand_over(&channel, lease, reserve.json);
+    pb_free(lease);
+    channel_close(&channel);
+    return code;
+}

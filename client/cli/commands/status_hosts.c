@@ -1,0 +1,124 @@
+#include "status_hosts.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/cli/output/table.h"
+#include "client/cli/output/usage_bar.h"
+#include "client/cli/views/machine.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
+
+static const struct column columns[] = {
+    {"HOST", 0},
+    {"GPU", COLUMN_RIGHT},
+    {"USAGE", 0},
+    {"FREE", COLUMN_RIGHT},
+    {"TOTAL", COLUMN_RIGHT | COLUMN_SPARE},
+    {"QUEUE", COLUMN_RIGHT | COLUMN_OPTIONAL},
+    {"MODEL", COLUMN_SPARE},
+    {"USERS", COLUMN_OPTIONAL | COLUMN_CUT},
+    {0},
+};
+
+struct room {
+    const char *host;
+    uint32_t index;
+    uint64_t bytes;
+};
+
+static PB(Gpu) read_gpu(const json_t *object)
+{
+    PB(Gpu) gpu = PB_INIT(GPU);
+    gpu.index = (uint32_t)reply_count(object, "index");
+    gpu.total_bytes = (uint64_t)reply_count(object, "total_bytes");
+    gpu.leasable_bytes = (uint64_t)reply_count(object, "leasable_bytes");
+    gpu.leased_bytes = (uint64_t)reply_count(object, "leased_bytes");
+    gpu.used_bytes = (uint64_t)reply_count(object, "used_bytes");
+    gpu.context_bytes = (uint64_t)reply_count(object, "context_bytes");
+    gpu.outside_bytes = (uint64_t)reply_count(object, "outside_bytes");
+    gpu.available_bytes = (uint64_t)reply_count(object, "available_bytes");
+    return gpu;
+}
+
+/* Those with a lease on the card, and then those who use it without one. Each is named once. */
+static struct problem list_users(const json_t *reply, uint32_t index)
+{
+    json_t *users = json_object(), *item, *share;
+    size_t i, j;
+    json_array_foreach (json_object_get(reply, "leases"), i, item)
+        json_array_foreach (json_object_get(item, "gpus"), j, share)
+            if (reply_count(share, "index") == index)
+                json_object_set(users, reply_text(item, "user"), json_null());
+    json_array_foreach (json_object_get(reply, "outsiders"), i, item)
+        if (reply_count(item, "gpu") == index && *reply_text(item, "user"))
+            json_object_set(users, reply_text(item, "user"), json_null());
+
+    struct problem list = {""};
+    const char *name;
+    json_object_foreach (users, name, item) {
+        size_t length = strlen(list.text);
+        snprintf(list.text + length, sizeof(list.text) - length, "%s%s", length ? ", " : "",
+                 escaped(name).text);
+    }
+    json_decref(users);
+    return list;
+}
+
+static void add_host(struct table *table, const struct host *host, struct room *most)
+{
+    size_t waiting = json_array_size(json_object_get(host->reply, "queue")), i;
+    json_t *object;
+    json_array_foreach (json_object_get(host->reply, "gpus"), i, object) {
+        PB(Gpu) gpu = read_gpu(object);
+        table_add_row(table);
+        table_add_text(table, host->name);
+        table_add_cell(table, "%" PRIu32, gpu.index);
+        table_add_text(table, usage_bar(&gpu, BAR_CELLS).text);
+        table_style_cell(table, fullness_style(&gpu));
+        table_add_text(table, format_size((int64_t)gpu.available_bytes).text);
+        table_add_text(table, format_size((int64_t)gpu.total_bytes).text);
+        table_add_cell(table, "%.0zu", i == 0 ? waiting : 0); /* nothing for 0 */
+        table_add_text(table, escaped(without_maker(reply_text(object, "model"))).text);
+        table_add_text(table, list_users(host->reply, gpu.index).text);
+        if (*reply_text(object, "fault"))
+            table_add_note(table, STYLE_RED, "out of service: %s",
+                           escaped(reply_text(object, "fault")).text);
+        if (json_is_true(json_object_get(object, "drained")))
+            table_add_note(table, STYLE_YELLOW, "drained");
+        if (gpu.available_bytes > most->bytes)
+            *most = (struct room){host->name, gpu.index, gpu.available_bytes};
+    }
+}
+
+static void print_room(const struct hosts *hosts)
+{
+    struct table *table = table_new(columns);
+    struct room most = {0};
+    bool answered = false;
+    for (size_t i = 0; i < hosts->count; i++) {
+        add_host(table, &hosts->items[i], &most);
+        answered = answered || hosts->items[i].reply;
+    }
+    table_finish(table);
+    if (!answered)
+        return;
+
+    print_wrapped(BAR_COLUMN, STYLE_DIM, "%s", usage_bar_legend(false).text);
+    putchar('\n');
+    if (most.host)
+        print_wrapped(0, NULL, "The most room is on %s: %s on GPU %" PRIu32 ".", most.host,
+                      format_size((int64_t)most.bytes).text, most.index);
+    else
+        puts("No card has room now.");
+}
+
+int status_on_hosts(struct hosts *hosts, bool json)
+{
+    hosts_ask(hosts, "status", "", "gpus");
+    if (json)
+        print_json(object_json((const struct member[]){{"hosts", hosts_json(hosts)}, {0}}));
+    else
+        print_room(hosts);
+    return hosts_finish(hosts);
+}

@@ -1,0 +1,294 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/base/period.h"
+#include "client/cli/base/times.h"
+#include "client/cli/hosts/hosts.h"
+#include "client/cli/output/csv.h"
+#include "client/cli/output/table.h"
+#include "commands.h"
+#include "proto/values/text.h"
+
+#define DEFAULT_PERIOD_MS (7 * DAY_MS)
+
+struct usage_options {
+    struct period period;
+    struct hosts hosts;
+    bool json, csv;
+};
+
+/* By name, since one person's uid may differ between machines. */
+struct account {
+    char *user;
+    double leased_gib_hours, used_gib_hours;
+    int64_t jobs, waits, waited_ms, refusals;
+};
+
+struct accounts {
+    struct account *items;
+    size_t count;
+};
+
+/* Arguments */
+
+enum {
+    KEY_SINCE = KEY_FIRST_OWN,
+    KEY_UNTIL,
+    KEY_CSV,
+};
+
+static const struct argp_option option_list[] = {
+    {"since", KEY_SINCE, "WHEN", 0, "From then (default: 7 days before the end)", 0},
+    {"until", KEY_UNTIL, "WHEN", 0, "Up to then (default: now)", 0},
+    {"csv", KEY_CSV, NULL, 0, "Print CSV", 0},
+    JSON_OPTION,
+    {0},
+};
+
+static const char doc[] =
+    "Show how much memory each user leased and used, and how they fared.\v" PERIOD_HELP "\n"
+    "Examples:\n"
+    "  gpubroker usage --since 30d\n"
+    "  gpubroker usage --since 2031-03-01 --until 2031-04-01 --csv > march.csv\n"
+    "  gpubroker usage --hosts gpu1,gpu2";
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct usage_options *options = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->hosts;
+        return 0;
+    case KEY_SINCE:
+        options->period.since_unix_ms = moment_argument("--since", text);
+        return 0;
+    case KEY_UNTIL:
+        options->period.until_unix_ms = moment_argument("--until", text);
+        return 0;
+    case KEY_CSV:
+    case KEY_JSON:
+        *(key == KEY_CSV ? &options->csv : &options->json) = true;
+        if (options->csv && options->json)
+            usage_error(state, "choose one of --csv and --json");
+        return 0;
+    case ARGP_KEY_ARG:
+        unexpected_argument(state, text);
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+/* Gathering */
+
+static void add_figures(struct account *sum, const struct account *more)
+{
+    sum->leased_gib_hours += more->leased_gib_hours;
+    sum->used_gib_hours += more->used_gib_hours;
+    sum->jobs += more->jobs;
+    sum->waits += more->waits;
+    sum->waited_ms += more->waited_ms;
+    sum->refusals += more->refusals;
+}
+
+static struct account *account_of(struct accounts *accounts, const char *user)
+{
+    for (size_t i = 0; i < accounts->count; i++)
+        if (strcmp(accounts->items[i].user, user) == 0)
+            return &accounts->items[i];
+    accounts->items =
+        or_exit(reallocarray(accounts->items, accounts->count + 1, sizeof(*accounts->items)));
+    accounts->items[accounts->count] = (struct account){.user = or_exit(strdup(user))};
+    return &accounts->items[accounts->count++];
+}
+
+static void gather_here(struct accounts *accounts, struct period *period)
+{
+    PB(GetUsageRequest) request = PB_INIT(GET_USAGE_REQUEST);
+    request.since_unix_ms = period->since_unix_ms;
+    do {
+        request.until_unix_ms = period->until_unix_ms;
+        PB(GetUsageReply) *page = ask("GetUsage", &request);
+        for (size_t i = 0; i < page->n_users; i++) {
+            const PB(GetUsageReply__User) *user = page->users[i];
+            add_figures(account_of(accounts, user->user),
+                        &(struct account){NULL, user->leased_gib_hours, user->used_gib_hours,
+                                          (int64_t)user->jobs, (int64_t)user->waits,
+                                          (int64_t)user->waited_ms, (int64_t)user->refusals});
+        }
+        period->until_unix_ms = page->until_unix_ms;
+        request.before_id = page->next_before_id;
+        pb_free(page);
+    } while (request.before_id);
+}
+
+/* The period goes as numbers, so that it is the same one in every time zone. */
+static bool gather_from_hosts(struct accounts *accounts, struct period *period, struct hosts *hosts)
+{
+    if (!period->until_unix_ms || period->until_unix_ms > now_unix_ms())
+        period->until_unix_ms = now_unix_ms();
+    char command[96];
+    snprintf(command, sizeof(command), "usage --since @%.3f --until @%.3f",
+             (double)period->since_unix_ms / SECOND_MS, (double)period->until_unix_ms / SECOND_MS);
+    hosts_ask(hosts, command, "", "users");
+
+    bool answered = false;
+    for (size_t i = 0; i < hosts->count; i++) {
+        size_t place;
+        json_t *user;
+        json_array_foreach (json_object_get(hosts->items[i].reply, "users"), place, user)
+            add_figures(account_of(accounts, reply_text(user, "user")),
+                        &(struct account){NULL, reply_real(user, "leased_gib_hours"),
+                                          reply_real(user, "used_gib_hours"),
+                                          reply_count(user, "jobs"), reply_count(user, "waits"),
+                                          reply_count(user, "waited_ms"),
+                                          reply_count(user, "refusals")});
+        answered = answered || hosts->items[i].reply;
+    }
+    return answered;
+}
+
+static int most_leased_first(const void *left, const void *right)
+{
+    const struct account *a = left, *b = right;
+    if (a->leased_gib_hours != b->leased_gib_hours)
+        return a->leased_gib_hours > b->leased_gib_hours ? -1 : 1;
+    return strcmp(a->user, b->user);
+}
+
+/* Showing */
+
+static const struct column columns[] = {
+    {"USER", 0},
+    {"LEASED GiB-h", COLUMN_RIGHT},
+    {"USED GiB-h", COLUMN_RIGHT},
+    {"USE", COLUMN_RIGHT | COLUMN_SPARE},
+    {"JOBS", COLUMN_RIGHT},
+    {"WAITS", COLUMN_RIGHT},
+    {"WAITED", COLUMN_RIGHT},
+    {"REFUSALS", COLUMN_RIGHT},
+    {0},
+};
+
+static void add_row(struct table *table, const char *name, const struct account *account)
+{
+    table_add_row(table);
+    table_add_text(table, name);
+    table_add_cell(table, "%.2f", account->leased_gib_hours);
+    table_add_cell(table, "%.2f", account->used_gib_hours);
+    if (account->leased_gib_hours > 0)
+        table_add_cell(table, "%.0f%%", 100 * account->used_gib_hours / account->leased_gib_hours);
+    else
+        table_add_text(table, "-");
+    table_add_cell(table, "%" PRId64, account->jobs);
+    table_add_cell(table, "%" PRId64, account->waits);
+    table_add_text(table, account->waits ? format_span(0, account->waited_ms).text : "-");
+    table_add_cell(table, "%" PRId64, account->refusals);
+}
+
+static void print_heading(const struct usage_options *options)
+{
+    size_t answered = 0;
+    for (size_t i = 0; i < options->hosts.count; i++)
+        answered += options->hosts.items[i].reply != NULL;
+    printf("From %s to %s", format_moment(options->period.since_unix_ms).text,
+           format_moment(options->period.until_unix_ms).text);
+    if (options->hosts.count)
+        printf(", on %zu of %zu host%s", answered, options->hosts.count,
+               options->hosts.count == 1 ? "" : "s");
+    putchar('\n');
+}
+
+static void print_table(const struct accounts *accounts)
+{
+    struct table *table = table_new(columns);
+    struct account total = {0};
+    for (size_t i = 0; i < accounts->count; i++) {
+        add_row(table, escaped(accounts->items[i].user).text, &accounts->items[i]);
+        add_figures(&total, &accounts->items[i]);
+    }
+    if (accounts->count > 1)
+        add_row(table, "(all)", &total);
+    table_finish(table);
+    if (accounts->count == 0)
+        puts("Nobody held or asked for memory.");
+}
+
+static void print_csv(const struct accounts *accounts)
+{
+    printf("user,leased_gib_hours,used_gib_hours,jobs,waits,waited_ms,refusals" CSV_ROW_END);
+    for (size_t i = 0; i < accounts->count; i++) {
+        const struct account *account = &accounts->items[i];
+        print_csv_text(account->user);
+        printf(",%.4f,%.4f,%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 CSV_ROW_END,
+               account->leased_gib_hours, account->used_gib_hours, account->jobs, account->waits,
+               account->waited_ms, account->refusals);
+    }
+}
+
+static json_t *usage_json(const struct accounts *accounts, const struct usage_options *options)
+{
+    json_t *users = json_array();
+    for (size_t i = 0; i < accounts->count; i++) {
+        const struct account *account = &accounts->items[i];
+        const struct member members[] = {
+            {"user", text_json(account->user)},
+            {"leased_gib_hours", json_real(account->leased_gib_hours)},
+            {"used_gib_hours", json_real(account->used_gib_hours)},
+            {"jobs", json_integer(account->jobs)},
+            {"waits", json_integer(account->waits)},
+            {"waited_ms", json_integer(account->waited_ms)},
+            {"refusals", json_integer(account->refusals)},
+            {0},
+        };
+        append_json(users, object_json(members));
+    }
+    const struct member members[] = {
+        {"since_unix_ms", json_integer(options->period.since_unix_ms)},
+        {"until_unix_ms", json_integer(options->period.until_unix_ms)},
+        {"users", users},
+        {options->hosts.count ? "hosts" : NULL,
+         options->hosts.count ? hosts_json(&options->hosts) : NULL},
+        {0},
+    };
+    return object_json(members);
+}
+
+int usage_main(int argc, char **argv)
+{
+    static const struct argp argp = {option_list, parse_option, 0, doc, hosts_argp_children, 0, 0};
+    struct usage_options options = {0};
+    parse_arguments(&argp, 0, argc, argv, &options);
+    struct period *period = &options.period;
+    int64_t end_unix_ms =
+        period->until_unix_ms ? MIN(period->until_unix_ms, now_unix_ms()) : now_unix_ms();
+    if (!period->since_unix_ms)
+        period->since_unix_ms = MAX(end_unix_ms - DEFAULT_PERIOD_MS, 0);
+    check_period(period);
+
+    struct accounts accounts = {0};
+    bool answered = true;
+    if (options.hosts.count)
+        answered = gather_from_hosts(&accounts, period, &options.hosts);
+    else
+        gather_here(&accounts, period);
+    if (accounts.count)
+        qsort(accounts.items, accounts.count, sizeof(*accounts.items), most_leased_first);
+
+    if (options.json) {
+        print_json(usage_json(&accounts, &options));
+    } else if (answered && options.csv) {
+        print_csv(&accounts);
+    } else if (answered) {
+        print_heading(&options);
+        print_table(&accounts);
+    }
+    for (size_t i = 0; i < accounts.count; i++)
+        free(accounts.items[i].user);
+    free(accounts.items);
+    return hosts_finish(&options.hosts);
+}

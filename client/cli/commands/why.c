@@ -1,0 +1,147 @@
+#include <inttypes.h>
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/call.h"
+#include "client/cli/base/errors.h"
+#include "client/cli/base/times.h"
+#include "client/cli/output/terminal.h"
+#include "client/cli/views/holders.h"
+#include "client/cli/views/lease.h"
+#include "commands.h"
+#include "proto/values/text.h"
+
+struct why_options {
+    uint64_t id;
+    bool json;
+};
+
+static error_t parse_why(int key, char *text, struct argp_state *state)
+{
+    struct why_options *options = state->input;
+    switch (key) {
+    case KEY_JSON:
+        options->json = true;
+        return 0;
+    case ARGP_KEY_ARG:
+        if (options->id)
+            unexpected_argument(state, text);
+        options->id = lease_id_argument(text);
+        return 0;
+    case ARGP_KEY_NO_ARGS:
+        usage_error(state, "give the id of a request");
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp why_argp = {
+    .options = json_only_option_list,
+    .parser = parse_why,
+    .args_doc = "ID",
+    .doc = "Say what a request waits for, who holds that, and when it should start.\v"
+           "For one that no longer waits, say what became of it.\n"
+           "\n"
+           "Examples:\n"
+           "  gpubroker why 42\n"
+           "  gpubroker why 42 --json | jq .start_unix_ms",
+};
+
+static void print_forecast(const PB(WhyReply) *why)
+{
+    bool untimed_holder = false;
+    for (size_t i = 0; i < why->n_holders; i++)
+        untimed_holder = untimed_holder || why->holders[i]->time_ms == 0;
+
+    putchar('\n');
+    if (why->start_unix_ms >= why->now_unix_ms + SECOND_MS)
+        print_wrapped(0, NULL, "It should start in %s, at %s, if all keep to their times.",
+                      format_span(why->now_unix_ms, why->start_unix_ms).text,
+                      format_moment(why->start_unix_ms).text);
+    else if (why->start_unix_ms)
+        print_wrapped(0, NULL, "It should start at any moment.");
+    else if (untimed_holder)
+        print_wrapped(0, NULL, "Its start cannot be foretold: not every holder gave a --time.");
+    else if (why->n_outsiders > 0)
+        print_wrapped(0, NULL,
+                      "Its start cannot be foretold: programs outside the broker declare no time.");
+    else
+        print_wrapped(0, NULL, "Its start cannot be foretold from the times that were declared.");
+}
+
+static void print_waiting(const PB(WhyReply) *why)
+{
+    const PB(Lease) *lease = why->lease;
+    print_wrapped(0, NULL, "It is %s in the queue, and has waited %s: %s",
+                  format_ordinal(lease->position).text,
+                  format_span(lease->submitted_unix_ms, why->now_unix_ms).text,
+                  lease_reason(lease));
+    print_leases("Held by", why->holders, why->n_holders, why->now_unix_ms);
+    print_outsiders(why->outsiders, why->n_outsiders);
+    print_forecast(why);
+}
+
+static void print_granted(const PB(WhyReply) *why)
+{
+    const PB(Lease) *lease = why->lease;
+    print_wrapped(0, NULL, "It is not waiting: it was granted %s ago, after a wait of %s.",
+                  format_span(lease->granted_unix_ms, why->now_unix_ms).text,
+                  format_span(lease->submitted_unix_ms, lease->granted_unix_ms).text);
+    if (lease->must_stop)
+        print_wrapped(0, NULL, "It must stop: %s", lease_reason(lease));
+    if (lease->paused)
+        print_wrapped(0, NULL, "It is paused: %s", lease_pause_reason(lease));
+    if (lease->idle)
+        print_wrapped(0, NULL, "It has been %s", escaped(lease->idle->message).text);
+}
+
+static void print_over(const PB(Lease) *lease)
+{
+    const char *reason = lease_reason(lease);
+    print_wrapped(0, NULL, "It is over (%s)%s%s", outcome_word(lease->outcome).text,
+                  *reason ? ": " : ".", reason);
+}
+
+static int print_why(const PB(WhyReply) *why)
+{
+    const PB(Lease) *lease = why->lease;
+    print_wrapped(0, STYLE_BOLD, "%s's %s %" PRIu64 "%s%s, for %s", escaped(lease->user).text,
+                  kind_word(lease->kind).text, lease->id, *lease->name ? " " : "",
+                  *lease->name ? quoted(lease->name).text : "", format_lease_size(lease).text);
+    if (lease->state == PB_ENUM(STATE, WAITING))
+        print_waiting(why);
+    else if (lease->state == PB_ENUM(STATE, GRANTED))
+        print_granted(why);
+    else
+        print_over(lease);
+    return EX_OK;
+}
+
+static json_t *why_json(const PB(WhyReply) *why)
+{
+    const struct member members[] = {
+        {"lease", lease_json(why->lease)},
+        {"holders", leases_json(why->holders, why->n_holders)},
+        {"outsiders", outsiders_json(why->outsiders, why->n_outsiders)},
+        {"start_unix_ms", optional_integer_json(why->start_unix_ms)},
+        {"now_unix_ms", json_integer(why->now_unix_ms)},
+        {0},
+    };
+    return object_json(members);
+}
+
+int why_main(int argc, char **argv)
+{
+    struct why_options options = {0};
+    parse_arguments(&why_argp, 0, argc, argv, &options);
+
+    PB(WhyRequest) request = PB_INIT(WHY_REQUEST);
+    request.lease_id = options.id;
+    PB(WhyReply) *why = ask("Why", &request);
+    int code = EX_SOFTWARE;
+    if (!why->lease)
+        complain("the broker's reply lacks the lease");
+    else
+        code = options.json ? print_json(why_json(why)) : print_why(why);
+    pb_free(why);
+    return code;
+}

@@ -1,0 +1,156 @@
+/* The probes that call the driver. Each has a process to itself, which cleans up by exiting. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <gpulease.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <nvml.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checks.h"
+#include "client/cli/base/child.h"
+#include "client/job/cards.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
+
+#define OLDEST_DRIVER 11020
+#define BLOCK_BYTES (2 * MIB)
+#define INSTALL_DRIVER "install the NVIDIA driver; in a container, start it with `--gpus all`"
+#define CHECK_DRIVER                                                                               \
+    "check that `nvidia-smi` works for you; after an upgrade of the driver, reboot; and see that " \
+    "you may open /dev/nvidia*"
+
+/* cuda.h renames some calls to their current versions, so the name is expanded first. */
+#define QUOTE(name) #name
+#define LOOK_UP(library, name) ((__typeof__(name) *)dlsym(library, QUOTE(name)))
+#define CUDA(name, ...) \
+    succeeded(LOOK_UP(cuda, name) ? LOOK_UP(cuda, name)(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND, #name)
+
+static void *cuda;
+static CUresult last_result;
+static struct finding failed_call;
+
+static bool succeeded(CUresult result, const char *call)
+{
+    const char *name;
+    last_result = result;
+    if (result == CUDA_SUCCESS)
+        return true;
+    if (!LOOK_UP(cuda, cuGetErrorName) ||
+        LOOK_UP(cuda, cuGetErrorName)(result, &name) != CUDA_SUCCESS)
+        name = "an unknown error";
+    failed_call = trouble(VERDICT_FAILED, CHECK_DRIVER, "%s failed with %s", call, name);
+    return false;
+}
+
+static bool start_cuda(void)
+{
+    cuda = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!cuda)
+        failed_call = trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
+    return cuda && CUDA(cuInit, 0);
+}
+
+struct finding probe_driver(void)
+{
+    int version = 0, count = 0;
+    const char *visible = getenv(VISIBLE_VARIABLE);
+    bool ok = start_cuda() && CUDA(cuDriverGetVersion, &version) && CUDA(cuDeviceGetCount, &count);
+    if (visible && (ok ? count == 0 : last_result == CUDA_ERROR_NO_DEVICE))
+        return trouble(VERDICT_FAILED, "unset it, or name a card in it",
+                       VISIBLE_VARIABLE "=%s allows no card", quoted(visible).text);
+    if (!ok)
+        return failed_call;
+    if (version < OLDEST_DRIVER)
+        return trouble(VERDICT_FAILED, "install a driver for CUDA 11.2 or later",
+                       "the driver is for CUDA %d.%d", version / 1000, version % 1000 / 10);
+
+    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    if (!nvml)
+        return trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
+    __auto_type init = LOOK_UP(nvml, nvmlInit_v2);
+    __auto_type describe = LOOK_UP(nvml, nvmlErrorString);
+    nvmlReturn_t result = init ? init() : NVML_ERROR_FUNCTION_NOT_FOUND;
+    if (result != NVML_SUCCESS)
+        return trouble(VERDICT_FAILED, CHECK_DRIVER, "NVML does not start: %s",
+                       describe ? describe(result) : "it is too old");
+    return passed("for CUDA %d.%d, with %d card%s visible", version / 1000, version % 1000 / 10,
+                  count, count == 1 ? "" : "s");
+}
+
+static bool enter_context(int ordinal)
+{
+    CUdevice device = 0;
+    CUcontext context = NULL;
+    return start_cuda() && CUDA(cuDeviceGet, &device, ordinal) &&
+           CUDA(cuDevicePrimaryCtxRetain, &context, device) && CUDA(cuCtxSetCurrent, context);
+}
+
+static bool write_and_read(CUdeviceptr pointer)
+{
+    static const char written[] = "gpubroker doctor";
+    char read[sizeof(written)] = "";
+    if (!CUDA(cuMemcpyHtoD, pointer, written, sizeof(written)) ||
+        !CUDA(cuMemcpyDtoH, read, pointer, sizeof(read)))
+        return false;
+    failed_call = trouble(VERDICT_FAILED, "look for faults of the card in `nvidia-smi -q -d ECC`",
+                          "what was written to the card did not read back");
+    return memcmp(read, written, sizeof(written)) == 0;
+}
+
+/* The one that was installed with this program. */
+static void *open_gpulease(void)
+{
+    char path[PATH_MAX + 64];
+    snprintf(path, sizeof(path), "%.*s" GPUBROKER_BIN_TO_LIB "/libgpulease.so.1",
+             (int)(basename(own_path()) - own_path()), own_path());
+    return dlopen(path, RTLD_NOW);
+}
+
+struct finding probe_buffer(void)
+{
+    void *library = open_gpulease();
+    if (!library)
+        return trouble(VERDICT_FAILED, INSTALL_AGAIN, "%s", escaped(dlerror()).text);
+    __auto_type last_error = LOOK_UP(library, gpulease_last_error);
+
+    gpulease_request want = GPULEASE_REQUEST_INIT;
+    want.bytes = BLOCK_BYTES;
+    want.wait_ms = 0;
+    want.name = "doctor";
+    gpulease *lease;
+    gpulease_result result = LOOK_UP(library, gpulease_acquire)(&want, &lease);
+    if (result == GPULEASE_BUSY || result == GPULEASE_OVER_QUOTA || result == GPULEASE_OVER_JOB)
+        return trouble(VERDICT_WARNING, TRY_WITH_ROOM, "not tried: %s", last_error());
+    if (result != GPULEASE_OK)
+        return trouble(VERDICT_FAILED, READ_THE_LOG, "%s", last_error());
+
+    if (!enter_context(LOOK_UP(library, gpulease_device)(lease)) ||
+        !write_and_read((uintptr_t)LOOK_UP(library, gpulease_ptr)(lease)))
+        return failed_call;
+    if (LOOK_UP(library, gpulease_release)(lease) != GPULEASE_OK)
+        return trouble(VERDICT_FAILED, READ_THE_LOG, "%s", last_error());
+    return passed("libgpulease leased %s, wrote, read and released it",
+                  format_size(BLOCK_BYTES).text);
+}
+
+struct finding probe_job(void)
+{
+    CUdeviceptr pointer = 0;
+    size_t free_bytes = 0, total_bytes = 0;
+    if (!enter_context(0) || !CUDA(cuMemGetInfo, &free_bytes, &total_bytes) ||
+        !CUDA(cuMemAlloc, &pointer, BLOCK_BYTES) || !write_and_read(pointer))
+        return failed_call;
+
+    /* Asked first, so that a job that is not capped takes nothing that others were promised. */
+    if (total_bytes > JOB_BYTES || CUDA(cuMemAlloc, &pointer, JOB_BYTES))
+        return trouble(VERDICT_FAILED,
+                       "try without the other libraries in LD_PRELOAD and /etc/ld.so.preload",
+                       "a job of %s is not kept within it", format_size(JOB_BYTES).text);
+    if (last_result != CUDA_ERROR_OUT_OF_MEMORY)
+        return failed_call;
+    return passed("a job of %s got memory within its lease, and none beyond it",
+                  format_size(JOB_BYTES).text);
+}

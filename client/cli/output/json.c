@@ -1,0 +1,53 @@
+#include "json.h"
+
+#include <stdlib.h>
+
+#include "client/cli/base/errors.h"
+#include "proto/values/text.h"
+
+json_t *object_json(const struct member *members)
+{
+    return extend_json(json_object(), members);
+}
+
+json_t *extend_json(json_t *object, const struct member *members)
+{
+    for (; members->key; members++)
+        or_exit(json_object_set_new(object, members->key, members->value) == 0 ? object : NULL);
+    return object;
+}
+
+json_t *unsigned_json(uint64_t value)
+{
+    return json_integer((json_int_t)value);
+}
+
+json_t *text_json(const char *text)
+{
+    return json_string(is_utf8(text) ? text : escaped(text).text);
+}
+
+json_t *optional_text_json(const char *text)
+{
+    return *text ? text_json(text) : json_null();
+}
+
+json_t *optional_integer_json(int64_t value)
+{
+    return value ? json_integer(value) : json_null();
+}
+
+void append_json(json_t *array, json_t *value)
+{
+    or_exit(json_array_append_new(array, value) == 0 ? array : NULL);
+}
+
+int print_json(json_t *value)
+{
+    /* ASCII, so that no name can steer the terminal on which the JSON is read. */
+    char *text = or_exit(json_dumps(value, JSON_INDENT(2) | JSON_ENSURE_ASCII));
+    puts(text);
+    free(text);
+    json_decref(value);
+    return EX_OK;
+}

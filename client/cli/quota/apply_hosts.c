@@ -1,0 +1,88 @@
+#include "apply_hosts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/base/errors.h"
+#include "client/cli/output/table.h"
+#include "field.h"
+#include "proto/files/textfile.h"
+
+static const struct column columns[] = {
+    {"POLICY", 0}, {"FIELD", 0}, {"BEFORE", COLUMN_RIGHT}, {"AFTER", COLUMN_RIGHT}, {0},
+};
+
+static void add_value(struct table *table, const struct field *field, const json_t *value)
+{
+    if (json_is_integer(value) && field && (json_integer_value(value) >= 0 || field->least < 0))
+        table_add_text(table, format_value(field, json_integer_value(value)).text);
+    else if (json_is_integer(value))
+        table_add_cell(table, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else
+        table_add_text(table, json_is_string(value) ? escaped(json_string_value(value)).text : "-");
+}
+
+static void add_change(struct table *table, const json_t *change)
+{
+    const char *key = reply_text(change, "field"), *name = reply_text(change, "name");
+    const struct field *field = NULL; /* for one that only a newer gpubroker knows */
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        if (strcmp(fields[i].json_key, key) == 0)
+            field = &fields[i];
+
+    table_add_row(table);
+    table_add_cell(table, "%s%s%s", escaped(reply_text(change, "scope")).text, *name ? " " : "",
+                   escaped(name).text);
+    table_add_text(table, field ? field->key : escaped(key).text);
+    add_value(table, field, json_object_get(change, "before"));
+    add_value(table, field, json_object_get(change, "after"));
+}
+
+static void print_outcome(const struct host *host, bool dry_run)
+{
+    json_t *changes = json_object_get(host->reply, "changes"), *change;
+    size_t count = json_array_size(changes), i;
+    if (!host->reply && host->unsure && !dry_run)
+        print_wrapped(0, STYLE_RED, "%s: no answer, so apply it again to be sure", host->name);
+    else if (!host->reply)
+        print_wrapped(0, STYLE_RED, "%s: %s", host->name, dry_run ? "failed" : "not applied");
+    else if (count == 0)
+        print_wrapped(0, NULL, "%s: nothing to change", host->name);
+    else
+        print_wrapped(0, NULL, "%s: %zu change%s %s", host->name, count, count == 1 ? "" : "s",
+                      dry_run ? "would be made" : "made");
+
+    struct table *table = table_new(columns);
+    json_array_foreach (changes, i, change)
+        add_change(table, change);
+    table_finish(table);
+}
+
+/* Each host has read it as its standard input, and says so of a line that is wrong. */
+static void name_the_file(struct problem *trouble, const char *path)
+{
+    struct shown_text input = textfile_name("-");
+    struct problem said = *trouble;
+    if (strncmp(said.text, input.text, strlen(input.text)) == 0)
+        problem_set(trouble, "%s%s", textfile_name(path).text, said.text + strlen(input.text));
+}
+
+int apply_on_hosts(struct hosts *hosts, const char *path, bool dry_run, bool json)
+{
+    struct problem problem;
+    char *text = textfile_read(path, &problem);
+    if (!text)
+        exit(fail_input("%s", problem.text));
+    hosts_ask(hosts, dry_run ? "quota apply - --dry-run" : "quota apply -", text, "changes");
+    free(text);
+
+    for (size_t i = 0; i < hosts->count; i++)
+        name_the_file(&hosts->items[i].trouble, path);
+    if (json)
+        print_json(object_json((const struct member[]){{"hosts", hosts_json(hosts)}, {0}}));
+    for (size_t i = 0; !json && i < hosts->count; i++) {
+        printf("%s", i ? "\n" : "");
+        print_outcome(&hosts->items[i], dry_run);
+    }
+    return hosts_finish(hosts);
+}

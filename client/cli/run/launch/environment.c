@@ -1,0 +1,149 @@
+#include "environment.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/channel/job_env.h"
+#include "client/cli/base/errors.h"
+
+__attribute__((format(printf, 2, 3))) static void export(const char *name, const char *format, ...)
+{
+    char *value;
+    va_list arguments;
+    va_start(arguments, format);
+    bool made = vasprintf(&value, format, arguments) >= 0;
+    va_end(arguments);
+    if (!made || setenv(name, value, 1) != 0)
+        or_exit(NULL);
+    free(value);
+}
+
+void export_item(const char *name, char separator, const char *item)
+{
+    const char *list = getenv(name);
+    if (list && *list)
+        export(name, "%s%c%s", list, separator, item);
+    else
+        export(name, "%s", item);
+}
+
+bool export_socket(struct channel *channel, struct failure *failure)
+{
+    if (channel->path[0] != '/') {
+        char folder[PATH_MAX], path[PATH_MAX + sizeof(channel->path)];
+        if (!getcwd(folder, sizeof(folder)))
+            return failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT),
+                               "cannot tell where %s is (%s): make " SOCKET_VARIABLE " absolute",
+                               quoted(channel->path).text, strerror(errno));
+        snprintf(path, sizeof(path), "%s/%s", folder, channel->path);
+        if (!channel_init(channel, path, failure))
+            return false;
+    }
+    export(SOCKET_VARIABLE, "%s", channel->path);
+    return true;
+}
+
+bool find_preload_library(char library[PATH_MAX], struct failure *failure)
+{
+    char self[PATH_MAX], path[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", self))
+        return failure_set(failure, PB_ENUM(CODE, INTERNAL),
+                           "cannot find the preload library without /proc/self/exe (%s)",
+                           strerror(errno));
+    *strrchr(self, '/') = '\0';
+    snprintf(path, sizeof(path), "%s/" GPUBROKER_BIN_TO_LIB "/gpubroker/" PRELOAD_LIBRARY, self);
+    if (!realpath(path, library) || access(library, R_OK) != 0)
+        return failure_set(failure, PB_ENUM(CODE, INTERNAL),
+                           "cannot read the preload library %s (%s): install gpubroker again, or "
+                           "use --no-preload",
+                           escaped(path).text, strerror(errno));
+    return true;
+}
+
+bool export_preload(struct failure *failure)
+{
+    char library[PATH_MAX];
+    if (!find_preload_library(library, failure))
+        return false;
+    const char *preloaded = getenv("LD_PRELOAD");
+    if (preloaded && strstr(preloaded, PRELOAD_LIBRARY))
+        return true;
+
+    /* The loader splits LD_PRELOAD at spaces and colons, and its search path at : and ;. */
+    if (!strpbrk(library, " :")) {
+        export_item("LD_PRELOAD", ':', library);
+        return true;
+    }
+    if (strpbrk(library, ":;"))
+        return failure_set(failure, PB_ENUM(CODE, INTERNAL),
+                           "the loader cannot preload %s: install gpubroker under a path with no "
+                           "':' or ';' in it",
+                           quoted(library).text);
+    *strrchr(library, '/') = '\0';
+    export_item("LD_LIBRARY_PATH", ':', library);
+    export_item("LD_PRELOAD", ':', PRELOAD_LIBRARY);
+    return true;
+}
+
+struct lease_variables lease_variables(const PB(Lease) *lease, const struct cards *cards,
+                                       int64_t max_pause_ms)
+{
+    struct lease_variables out = {
+        .max_pause_ms = max_pause_ms < 0 ? lease->max_pause_ms : (uint64_t)max_pause_ms,
+    };
+    for (size_t i = 0; i < lease->n_gpus; i++) {
+        const PB(Share) *share = lease->gpus[i];
+        uint32_t index = local_index(cards, share);
+        const char *comma = i ? "," : "";
+        APPEND_TEXT(out.visible, "%s%" PRIu32, comma, index);
+        APPEND_TEXT(out.gpus, "%s%" PRIu32 "=%s=%" PRIu64, comma, index, share->uuid, share->bytes);
+        if (share->max_bytes)
+            APPEND_TEXT(out.gpus, "=%" PRIu64, share->max_bytes);
+    }
+    return out;
+}
+
+/* What every job has. `run` may itself be inside another, whose variables must go. */
+static void export_common(void)
+{
+    unsetenv(LEASE_VARIABLE);
+    unsetenv(JOB_GPUS_VARIABLE);
+    unsetenv(JOB_LAZY_VARIABLE);
+    unsetenv(JOB_LAZY_COUNT_VARIABLE);
+    export("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    if (!getenv(OLLAMA_VULKAN_VARIABLE))
+        export(OLLAMA_VULKAN_VARIABLE, "0");
+}
+
+void export_lease(const PB(Lease) *lease, const struct cards *cards, int64_t max_pause_ms)
+{
+    struct lease_variables variables = lease_variables(lease, cards, max_pause_ms);
+    export_common();
+    export(LEASE_VARIABLE, "%" PRIu64, lease->id);
+    export(JOB_MAX_PAUSE_VARIABLE, "%" PRIu64, variables.max_pause_ms);
+    export(VISIBLE_VARIABLE, "%s", variables.visible);
+    if (!lease->unheld)
+        export(JOB_GPUS_VARIABLE, "%s", variables.gpus);
+}
+
+void export_lazy(const char *socket_name, size_t gpu_count)
+{
+    export_common();
+    export(JOB_LAZY_VARIABLE, "%s", socket_name);
+    if (gpu_count)
+        export(JOB_LAZY_COUNT_VARIABLE, "%zu", gpu_count);
+
+    /* PyTorch and the launchers count the cards by this, without starting CUDA. */
+    unsetenv(VISIBLE_VARIABLE);
+    for (size_t position = 0; position < gpu_count; position++) {
+        char item[24];
+        snprintf(item, sizeof(item), "%zu", position);
+        export_item(VISIBLE_VARIABLE, ',', item);
+    }
+}

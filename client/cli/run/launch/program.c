@@ -1,0 +1,151 @@
+#include "program.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "client/cli/base/errors.h"
+#include "proto/values/text.h"
+
+#define DEFAULT_PATH "/bin:/usr/bin" /* execvp()'s */
+
+enum {
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    HEAD_BYTES = 256,     /* as much of a #! line as Linux reads */
+    MAX_INTERPRETERS = 4, /* and as deep as it follows them */
+};
+
+static int executable_error(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return errno;
+    if (S_ISDIR(status.st_mode))
+        return EISDIR;
+    if (!S_ISREG(status.st_mode))
+        return EACCES;
+    return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0 ? 0 : errno;
+}
+
+static int search_path(const char *name, char path[PATH_MAX])
+{
+    if (!*name || strchr(name, '/'))
+        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? executable_error(path)
+                                                               : ENAMETOOLONG;
+
+    const char *folders = getenv("PATH");
+    int error = ENOENT;
+    for (const char *folder = folders ? folders : DEFAULT_PATH;; folder++) {
+        int length = (int)strcspn(folder, ":");
+        snprintf(path, PATH_MAX, "%.*s%s%s", length, folder, length ? "/" : "", name);
+        int here = executable_error(path);
+        if (here == 0)
+            return 0;
+        /* A folder that may not be searched says nothing about the command. */
+        if (here == EACCES && access(path, F_OK) == 0)
+            error = EACCES;
+        folder += length;
+        if (!*folder)
+            return error;
+    }
+}
+
+/* A program with no PT_INTERP has no loader to read LD_PRELOAD. */
+static bool is_static(int fd)
+{
+    ElfW(Ehdr) header;
+    if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof(ElfW(Phdr)))
+        return false;
+
+    for (size_t i = 0; i < header.e_phnum; i++) {
+        ElfW(Phdr) segment;
+        off_t offset = (off_t)(header.e_phoff + i * sizeof(segment));
+        if (pread(fd, &segment, sizeof(segment), offset) != sizeof(segment) ||
+            segment.p_type == PT_INTERP)
+            return false;
+    }
+    return true;
+}
+
+static bool is_privileged(const char *path)
+{
+    struct stat status;
+    struct statvfs mount;
+    if (stat(path, &status) != 0 || (statvfs(path, &mount) == 0 && mount.f_flag & ST_NOSUID))
+        return false;
+    return (status.st_mode & S_ISUID && status.st_uid != getuid()) ||
+           (status.st_mode & S_ISGID && status.st_gid != getgid()) ||
+           (getuid() != 0 && getxattr(path, "security.capability", NULL, 0) > 0);
+}
+
+/* Returns true for a script, having put its interpreter in its place. */
+static bool inspect(struct program *program)
+{
+    char head[HEAD_BYTES + 1] = "";
+    int fd = open(program->path, O_RDONLY | O_CLOEXEC);
+    bool readable = fd >= 0 && read(fd, head, HEAD_BYTES) > 0;
+    program->is_static = readable && is_static(fd);
+    program->is_privileged = is_privileged(program->path);
+    if (fd >= 0)
+        close(fd);
+
+    const char *interpreter = head + 2 + strspn(head + 2, " \t");
+    int length = (int)strcspn(interpreter, " \t\n");
+    if (strncmp(head, "#!", 2) != 0 || length == 0)
+        return false;
+    snprintf(program->path, sizeof(program->path), "%.*s", length, interpreter);
+    program->is_script = true;
+    return true;
+}
+
+int find_program(const char *name, struct program *program)
+{
+    *program = (struct program){0};
+    int error = search_path(name, program->path);
+    for (int depth = 0; !error && inspect(program); depth++)
+        error = depth > MAX_INTERPRETERS ? ELOOP : executable_error(program->path);
+    return error;
+}
+
+static int shell_code(int error)
+{
+    return error == ENOENT || error == ENOTDIR ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+int cannot_run(const char *name, int error)
+{
+    if (error == ENOENT && !strchr(name, '/'))
+        complain("cannot run %s: there is no such command in PATH%s", quoted(name).text,
+                 access(name, F_OK) == 0 ? "; for the file in this folder, put ./ before it"
+                 : strchr(name, '=')     ? "; to set a variable, put env before it"
+                 : strchr(name, ' ')     ? "; for a line of shell, put sh -c before it"
+                                         : "");
+    else
+        complain("cannot run %s: %s%s", quoted(name).text, strerror(error),
+                 error == EACCES ? "; it may need chmod +x" : "");
+    return shell_code(error);
+}
+
+int check_runnable(const char *name)
+{
+    struct program program;
+    int error = find_program(name, &program);
+    if (!error)
+        return EX_OK;
+    if (!program.is_script)
+        return cannot_run(name, error);
+
+    complain("cannot run %s: its first line names %s: %s%s", quoted(name).text,
+             quoted(program.path).text, strerror(error),
+             strchr(program.path, '\r') ? "; save it with Unix line endings" : "");
+    return shell_code(error);
+}

@@ -1,0 +1,99 @@
+#include "detach.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/cli/base/errors.h"
+#include "proto/values/text.h"
+#include "signals.h"
+
+/* Appending: ids begin again with a new database, and a home folder serves many machines. */
+static int open_log(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, 0666);
+    if (fd < 0)
+        complain("cannot write the log %s (%s): name another with --log", quoted(path).text,
+                 strerror(errno));
+    return fd;
+}
+
+static bool prepare_log(struct detached *detached)
+{
+    if (detached->log_path)
+        return (detached->log_fd = open_log(detached->log_path)) >= 0;
+    if (faccessat(AT_FDCWD, ".", W_OK, AT_EACCESS) == 0)
+        return true;
+    complain("cannot write a log in this folder (%s): name one with --log", strerror(errno));
+    return false;
+}
+
+static int await_word(int fd, pid_t child)
+{
+    /* If it were ignored, a child that was refused would take its exit code with it. */
+    signal(SIGCHLD, SIG_DFL);
+
+    uint64_t lease_id;
+    if (TEMP_FAILURE_RETRY(read(fd, &lease_id, sizeof(lease_id))) == sizeof(lease_id)) {
+        printf("%" PRIu64 "\n", lease_id);
+        return EX_OK;
+    }
+    int status;
+    return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child ? end_like(status) : EX_SOFTWARE;
+}
+
+bool detach_begin(struct detached *detached, const char *log_path, int *code)
+{
+    *detached = (struct detached){.log_path = log_path, .log_fd = -1};
+    *code = EX_USAGE;
+    if (!prepare_log(detached))
+        return false;
+
+    int ends[2];
+    pid_t child = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    if (child < 0) {
+        complain("cannot detach: %s", strerror(errno));
+        *code = EX_SOFTWARE;
+        return false;
+    }
+    if (child > 0) {
+        close(ends[1]);
+        *code = await_word(ends[0], child);
+        return false;
+    }
+    close(ends[0]);
+    detached->caller_fd = ends[1];
+    setsid();
+    return true;
+}
+
+bool detach_finish(struct detached *detached, uint64_t lease_id)
+{
+    if (!detached->log_path) {
+        char path[64];
+        snprintf(path, sizeof(path), "gpubroker-%" PRIu64 ".log", lease_id);
+        if ((detached->log_fd = open_log(path)) < 0)
+            return false;
+        complain("the output of lease %" PRIu64 " goes to %s", lease_id, path);
+    }
+
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    dup2(nothing, STDIN_FILENO);
+    dup2(detached->log_fd, STDOUT_FILENO);
+    dup2(detached->log_fd, STDERR_FILENO);
+    close(nothing);
+    close(detached->log_fd);
+
+    bool told = send(detached->caller_fd, &lease_id, sizeof(lease_id), MSG_NOSIGNAL) > 0;
+    close(detached->caller_fd);
+    if (!told)
+        complain("lease %" PRIu64 " is given up: the command that asked for it was interrupted",
+                 lease_id);
+    return told;
+}

@@ -1,0 +1,35 @@
+/* The options that `run` and `reserve` share, and the request that they make. */
+#pragma once
+
+#include "client/cli/base/arguments.h"
+#include "client/job/cards.h"
+#include "proto/contract.h"
+#include "proto/wire.h"
+
+/* `message` points into the rest, so a request is never copied. */
+struct request {
+    PB(AcquireRequest) message;
+    uint32_t gpus;           /* as --gpus gave it, or 0 */
+    const char *mem_text;    /* as --mem gave it, or NULL */
+    const char *device_text; /* as --device gave it, or NULL */
+    bool exclusive;
+    bool no_wait;
+
+    uint64_t bytes[MAX_LEASE_GPUS];
+    char *devices[MAX_GPUS];
+    char *visible[MAX_GPUS];
+    char device_list[MAX_GPUS * UUID_TEXT_SIZE];
+    struct cards cards;
+};
+
+/* "20G" or "14G,9G". Returns how many. */
+size_t sizes_argument(const char *option, const char *text, uint64_t bytes[MAX_LEASE_GPUS]);
+
+/* A child parser. Its input is a request whose message has its initial values and its kind. */
+extern const struct argp request_argp;
+
+/* Limits the request to the cards that the caller may use. Returns the exit code. */
+int request_find_cards(struct request *request);
+
+/* How many cards it is for, or 0 for all of a reservation's. */
+size_t request_count_gpus(const struct request *request);

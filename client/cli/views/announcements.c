@@ -1,0 +1,114 @@
+#include "announcements.h"
+
+#include <inttypes.h>
+
+#include "lease.h"
+#include "proto/values/text.h"
+#include "proto/values/units.h"
+
+/* One that is all that a card allows is shown as that limit is, so that it can be asked for. */
+static struct unit_text size_of(const PB(Lease) *lease, const PB(Share) *share)
+{
+    bool is_limit = lease->whole_gpus || lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ||
+                    (lease->sizing && share->bytes == share->max_bytes);
+    return (is_limit ? format_size : format_size_up)((int64_t)share->bytes);
+}
+
+/* "20 GiB", "4 x 10 GiB", "14 GiB + 9 GiB" or "2 whole GPUs". */
+static struct shares_text describe_wish(const PB(Lease) *lease)
+{
+    struct shares_text out = {""};
+    size_t count = lease->n_gpus;
+    bool alike = count > 1;
+    for (size_t i = 1; i < count; i++)
+        alike &= lease->gpus[i]->bytes == lease->gpus[0]->bytes;
+
+    if (lease->whole_gpus)
+        APPEND_TEXT(out.text, "%zu whole GPU%s", count, count == 1 ? "" : "s");
+    else if (alike)
+        APPEND_TEXT(out.text, "%zu x %s", count, size_of(lease, lease->gpus[0]).text);
+    else
+        for (size_t i = 0; i < count; i++)
+            APPEND_TEXT(out.text, "%s%s", i ? " + " : "", size_of(lease, lease->gpus[i]).text);
+    return out;
+}
+
+struct shares_text describe_wait(const PB(Lease) *lease, bool connected)
+{
+    struct shares_text out = {""};
+    APPEND_TEXT(out.text, "waiting for %s%s, %s in the queue: %s", describe_wish(lease).text,
+                lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ? " (a first run, with no --mem)" : "",
+                format_ordinal(lease->position).text,
+                connected ? lease_reason(lease) : "the broker is away");
+    return out;
+}
+
+struct shares_text describe_cards(const PB(Lease) *lease)
+{
+    struct shares_text out = {""};
+    for (size_t i = 0; i < lease->n_gpus; i++) {
+        const PB(Share) *share = lease->gpus[i];
+        APPEND_TEXT(out.text, "%s%s on GPU %u", i ? ", " : "", size_of(lease, share).text,
+                    share->index);
+        if (share->max_bytes > share->bytes)
+            APPEND_TEXT(out.text, " (may grow to %s)", format_size((int64_t)share->max_bytes).text);
+    }
+    return out;
+}
+
+struct shares_text describe_announcement(const PB(Lease) *lease)
+{
+    struct shares_text out = {""};
+    APPEND_TEXT(out.text, "lease %" PRIu64 " granted: %s", lease->id, describe_cards(lease).text);
+    if (lease->time_ms)
+        APPEND_TEXT(out.text, ", for at most %s%s",
+                    format_duration_exact((int64_t)lease->time_ms).text,
+                    lease->time_from_quota ? " (your quota's limit)" : "");
+    if (lease->unheld)
+        APPEND_TEXT(out.text, "; counted, but neither held nor capped");
+    return out;
+}
+
+struct shares_text describe_sizing(const PB(Lease) *lease)
+{
+    struct shares_text out = {""};
+    struct unit_text peak = format_size_up((int64_t)lease->learned_peak_bytes);
+    if (lease->sizing == PB_ENUM(SIZING, FIRST_RUN))
+        APPEND_TEXT(out.text,
+                    "this is its first run, so it has the most that your quota and a card allow; "
+                    "later runs get what it turns out to need");
+    else if (lease->sizing == PB_ENUM(SIZING, LEARNED))
+        APPEND_TEXT(out.text, "that size is learned from its earlier runs, which needed %s",
+                    peak.text);
+    else if (lease->sizing == PB_ENUM(SIZING, SIMILAR))
+        APPEND_TEXT(
+            out.text,
+            "that size is learned from runs of the same script with other arguments, which needed "
+            "%s",
+            peak.text);
+    return out;
+}
+
+/* Once it is over, a job with a learned size and no --max-mem has no ceiling to show. */
+static bool has_grown(const PB(Lease) *lease, const PB(Share) *share)
+{
+    bool allowed = share->max_bytes ? share->peak_bytes <= share->max_bytes : lease->sizing;
+    return share->peak_bytes > share->bytes && allowed && !lease->unheld;
+}
+
+struct shares_text describe_peak(const PB(Lease) *lease)
+{
+    struct shares_text out = {""};
+    for (size_t i = 0; i < lease->n_gpus; i++) {
+        const PB(Share) *share = lease->gpus[i];
+
+        APPEND_TEXT(out.text, "%s%s", i ? ", " : "",
+                    format_size_up((int64_t)share->peak_bytes).text);
+        if (has_grown(lease, share))
+            APPEND_TEXT(out.text, " on GPU %u (grown from %s)", share->index,
+                        size_of(lease, share).text);
+        else
+            APPEND_TEXT(out.text, " of %s on GPU %u", size_of(lease, share).text, share->index);
+    }
+    return out;
+}

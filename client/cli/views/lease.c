@@ -1,0 +1,156 @@
+#include "lease.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/base/errors.h"
+
+static struct enum_word enum_word(const ProtobufCEnumDescriptor *type, int number)
+{
+    struct enum_word word = {""};
+    const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, number);
+    if (number != 0)
+        snprintf(word.text, sizeof(word.text), "%s",
+                 value ? strchr(value->name, '_') + 1 : "unknown");
+    for (char *letter = word.text; *letter; letter++)
+        if (*letter >= 'A' && *letter <= 'Z')
+            *letter += 'a' - 'A';
+    return word;
+}
+
+struct enum_word handles_word(PB(Handles) handles)
+{
+    return enum_word(&gpubroker__v1__handles__descriptor, (int)handles);
+}
+
+struct enum_word health_word(PB(Health) health)
+{
+    return enum_word(&gpubroker__v1__health__descriptor, (int)health);
+}
+
+struct enum_word kind_word(PB(Kind) kind)
+{
+    return enum_word(&gpubroker__v1__kind__descriptor, (int)kind);
+}
+
+struct enum_word state_word(PB(State) state)
+{
+    return enum_word(&gpubroker__v1__state__descriptor, (int)state);
+}
+
+struct enum_word outcome_word(PB(Outcome) outcome)
+{
+    return enum_word(&gpubroker__v1__outcome__descriptor, (int)outcome);
+}
+
+static struct enum_word sizing_word(PB(Sizing) sizing)
+{
+    return enum_word(&gpubroker__v1__sizing__descriptor, (int)sizing);
+}
+
+static struct enum_word cause_word(const PB(Reason) *reason)
+{
+    return enum_word(&gpubroker__v1__cause__descriptor, reason ? (int)reason->cause : 0);
+}
+
+const char *lease_reason(const PB(Lease) *lease)
+{
+    return lease->reason ? lease->reason->message : "";
+}
+
+const char *lease_pause_reason(const PB(Lease) *lease)
+{
+    return lease->shortfall ? lease->shortfall->message : "it waits for room to grow";
+}
+
+struct unit_text format_lease_size(const PB(Lease) *lease)
+{
+    size_t count = lease->n_gpus;
+    int64_t total_bytes = 0;
+    bool equal = true;
+    for (size_t i = 0; i < count; i++) {
+        total_bytes += (int64_t)lease->gpus[i]->bytes;
+        equal = equal && lease->gpus[i]->bytes == lease->gpus[0]->bytes;
+    }
+
+    struct unit_text out = format_size_up(total_bytes);
+    if (lease->whole_gpus)
+        snprintf(out.text, sizeof(out.text), "%zu whole GPU%s", count, count == 1 ? "" : "s");
+    else if (count > 1 && equal)
+        snprintf(out.text, sizeof(out.text), "%zu x %s", count,
+                 format_size_up((int64_t)lease->gpus[0]->bytes).text);
+    else if (count > 1)
+        snprintf(out.text, sizeof(out.text), "%s on %zu GPUs", format_size_up(total_bytes).text,
+                 count);
+    return out;
+}
+
+static json_t *shares_json(const PB(Lease) *lease)
+{
+    json_t *shares = json_array();
+    for (size_t i = 0; i < lease->n_gpus; i++) {
+        const PB(Share) *share = lease->gpus[i];
+        const struct member members[] = {
+            {"index", *share->uuid ? json_integer(share->index) : json_null()},
+            {"uuid", optional_text_json(share->uuid)},
+            {"bytes", unsigned_json(share->bytes)},
+            {"used_bytes", unsigned_json(share->used_bytes)},
+            {"peak_bytes", unsigned_json(share->peak_bytes)},
+            {"max_bytes", optional_integer_json((int64_t)share->max_bytes)},
+            {"grown_bytes", unsigned_json(share->grown_bytes)},
+            {"over", json_boolean(share->over)},
+            {0},
+        };
+        append_json(shares, object_json(members));
+    }
+    return shares;
+}
+
+static json_t *pids_json(const PB(Lease) *lease)
+{
+    json_t *pids = json_array();
+    for (size_t i = 0; i < lease->n_processes; i++)
+        append_json(pids, json_integer(lease->processes[i]->pid));
+    return pids;
+}
+
+json_t *lease_json(const PB(Lease) *lease)
+{
+    const struct member members[] = {
+        {"id", unsigned_json(lease->id)},
+        {"user", text_json(lease->user)},
+        {"uid", json_integer(lease->uid)},
+        {"kind", text_json(kind_word(lease->kind).text)},
+        {"name", text_json(lease->name)},
+        {"state", text_json(state_word(lease->state).text)},
+        {"outcome", optional_text_json(outcome_word(lease->outcome).text)},
+        {"position", optional_integer_json(lease->position)},
+        {"reason", optional_text_json(lease_reason(lease))},
+        {"cause", optional_text_json(cause_word(lease->reason).text)},
+        {"gpus", shares_json(lease)},
+        {"exclusive", json_boolean(lease->whole_gpus)},
+        {"held", json_boolean(!lease->unheld)},
+        {"must_stop", json_boolean(lease->must_stop)},
+        {"paused", json_boolean(lease->paused)},
+        {"idle_since_unix_ms", optional_integer_json(lease->idle ? lease->idle->since_unix_ms : 0)},
+        {"sizing", optional_text_json(sizing_word(lease->sizing).text)},
+        {"parent_id", optional_integer_json((int64_t)lease->parent_id)},
+        {"slurm_job_id", optional_integer_json(lease->slurm_job_id)},
+        {"priority", json_integer(lease->priority)},
+        {"time_ms", optional_integer_json((int64_t)lease->time_ms)},
+        {"submitted_unix_ms", optional_integer_json(lease->submitted_unix_ms)},
+        {"granted_unix_ms", optional_integer_json(lease->granted_unix_ms)},
+        {"ended_unix_ms", optional_integer_json(lease->ended_unix_ms)},
+        {"pids", pids_json(lease)},
+        {0},
+    };
+    return object_json(members);
+}
+
+json_t *leases_json(PB(Lease) *const *leases, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        append_json(array, lease_json(leases[i]));
+    return array;
+}
