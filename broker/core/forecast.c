@@ -2,7 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "internal.h"
+#include "broker/core/model/deadlines.h"
+#include "ledger.h"
 
 /* Requests looked at, over all of a forecast's passes. It runs on the daemon's one loop. */
 enum {

@@ -1,7 +1,9 @@
 /* The ledger itself: its life, its clock, and the round of decisions. */
 #include <stdlib.h>
 
-#include "internal.h"
+#include "broker/core/cards/cards.h"
+#include "broker/core/queue/queue.h"
+#include "ledger.h"
 
 struct ledger *ledger_create(const struct settings *settings, uint64_t last_id, int64_t now_ms)
 {
@@ -72,20 +74,16 @@ void ledger_reconfigure(struct ledger *ledger, const struct settings *settings,
             lease->idle = (struct idleness){0};
 }
 
-struct lease *ledger_find(const struct ledger *ledger, uint64_t id)
+void ledger_set_rules(struct ledger *ledger, struct rule *rules, size_t count)
 {
-    struct lease *lease;
-    HASH_FIND(hh, ledger->by_id, &id, sizeof(id), lease);
-    return lease;
-}
+    free(ledger->rules);
+    ledger->rules = rules;
+    ledger->rule_count = count;
 
-void mark_changed(struct ledger *ledger, struct lease *lease, unsigned changes)
-{
-    if (!lease->changes)
-        DL_APPEND2(ledger->changed, lease, prev_changed, next_changed);
-    lease->changes |= changes;
-    if (changes & CHANGED_VIEW)
-        lease->cursor = next_serial(ledger);
+    struct user *user;
+    LL_FOREACH (ledger->users, user)
+        quota_resolve(ledger, user);
+    requeue_the_unmade(ledger);
 }
 
 void ledger_clear_changes(struct ledger *ledger)

@@ -12,8 +12,8 @@
  */
 #pragma once
 
-#include "model.h"
-#include "orders.h"
+#include "broker/core/model/lookup.h"
+#include "broker/core/model/task.h"
 
 /* Ids go on from `last_id`. */
 struct ledger *ledger_create(const struct settings *settings, uint64_t last_id, int64_t now_ms);
@@ -64,21 +64,17 @@ struct estimate *ledger_estimate(struct ledger *ledger, uint32_t uid, const char
 
 /* Leases */
 
-struct lease *ledger_find(const struct ledger *ledger, uint64_t id);
-struct holder *lease_holder(const struct lease *lease, uint32_t pid);
-bool lease_is_waiting(const struct lease *lease);
-
-/* Which of its shares is on the card, or -1. */
-int lease_slot_on(const struct lease *lease, const struct card *card);
+/*
+ * Whether the request's list of cards is an order to keep. One that rises, and has more cards than
+ * are wanted, only says which are allowed.
+ */
+bool list_fixes_order(const struct ledger *ledger, const struct request *request);
 
 /* The cards that could take a request if they were empty. */
 card_set ledger_cards_for(const struct ledger *ledger, const struct lease *lease);
 
 /* Whether `holder` has some of what `waiter` waits for: its quota, or else room on `cards`. */
 bool lease_stands_in_way(const struct lease *holder, const struct lease *waiter, card_set cards);
-
-/* When it will be over by its declared time, or NEVER if that cannot be told. */
-int64_t lease_end_ms(const struct ledger *ledger, const struct lease *lease);
 
 /*
  * The lease is waiting, or already ended with the reason for refusing it. A parent must be a
@@ -89,9 +85,6 @@ struct lease *ledger_submit(struct ledger *ledger, const struct request *request
 
 /* For a granted job. */
 struct holder *ledger_join(struct ledger *ledger, struct lease *lease, struct process process);
-
-/* The lease that another step of the same Slurm job supervises, or NULL. */
-struct lease *ledger_find_slurm_job(const struct ledger *ledger, const struct request *request);
 
 /* The job ran to its end and succeeded, if that is its supervisor's word. */
 void ledger_note_success(struct lease *lease, uint32_t pid);

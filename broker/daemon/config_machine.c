@@ -2,7 +2,7 @@
 #include <grp.h>
 #include <inttypes.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "config.h"
 #include "proto/values/text.h"
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "broker/host/log.h"
 #include "broker/rpc/wording.h"
 #include "proto/values/text.h"

@@ -1,7 +1,7 @@
 /* The cards. Driver calls can be slow or hang, so each card's are made by a worker thread. */
 #pragma once
 
-#include "broker/core/orders.h"
+#include "broker/core/model/task.h"
 #include "proto/values/problem.h"
 
 #define NO_CARD_ADVICE "to try the broker without a card, run it under gpubroker-sim"

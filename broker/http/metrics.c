@@ -7,7 +7,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "broker/rpc/timing.h"
 #include "documents.h"
 #include "proto/values/text.h"

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "broker/rpc/wording.h"
 #include "documents.h"
 #include "proto/values/text.h"

@@ -1,7 +1,7 @@
 /* Running a list of jobs through the core in simulated time, to try a policy. */
 #pragma once
 
-#include "broker/core/model.h"
+#include "broker/core/model/model.h"
 #include "proto/values/problem.h"
 
 struct replay_options {

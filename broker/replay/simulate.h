@@ -1,6 +1,6 @@
 #pragma once
 
-#include "broker/core/model.h"
+#include "broker/core/model/model.h"
 #include "jobs.h"
 #include "proto/values/card_sizes.h"
 

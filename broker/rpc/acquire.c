@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "bounds.h"
-#include "broker/core/card_order.h"
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "broker/host/procfs.h"
 #include "methods.h"
 #include "proto/values/text.h"

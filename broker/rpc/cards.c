@@ -4,7 +4,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "broker/host/log.h"
 #include "encode.h"
 #include "methods.h"

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "bounds.h"
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "encode.h"
 #include "methods.h"
 #include "proto/values/text.h"

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "bounds.h"
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "methods.h"
 #include "proto/values/text.h"
 #include "wording.h"

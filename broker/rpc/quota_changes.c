@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "broker/host/log.h"
 #include "encode.h"
 #include "methods.h"

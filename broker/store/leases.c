@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "sql.h"
 
 #define LEASE_COLUMNS                                                                            \

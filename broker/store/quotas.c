@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "sql.h"
 
 struct rule_list {

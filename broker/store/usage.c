@@ -1,5 +1,5 @@
 /* Leases as far as accounting needs them, which is much cheaper to read than their records. */
-#include "broker/core/names.h"
+#include "broker/core/model/names.h"
 #include "sql.h"
 
 struct usage_reader {

@@ -18,7 +18,8 @@ function(planted_bug name file right wrong)
     # It comes before the core's own archive, whose copy of that file is then never linked.
     add_executable(planted_${name} simulation_test.c
         "${CMAKE_CURRENT_BINARY_DIR}/planted_${name}.c")
-    target_include_directories(planted_${name} PRIVATE "${PROJECT_SOURCE_DIR}/broker/core")
+    cmake_path(GET source PARENT_PATH folder)
+    target_include_directories(planted_${name} PRIVATE "${folder}")
     target_link_libraries(planted_${name} PRIVATE world)
     set_target_properties(planted_${name} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
@@ -26,8 +27,8 @@ function(planted_bug name file right wrong)
     set_tests_properties(planted_${name} PROPERTIES PASS_REGULAR_EXPRESSION "seed [0-9]+ failed")
 endfunction()
 
-planted_bug(outsiders_ignored placement.c
+planted_bug(outsiders_ignored fit/placement.c
     "load.capacity_bytes -= outside_bytes" "load.capacity_bytes -= 0")
-planted_bug(granted_before_held hold.c ": !hold_covers_leases(card))" ": false)")
-planted_bug(resize_not_stored resize.c "CHANGED_RECORD | CHANGED_SIZE" "CHANGED_SIZE")
-planted_bug(line_skips_a_fit order.c "return most(1, bytes)" "return 2 * bytes + 1")
+planted_bug(granted_before_held cards/preparing.c ": !hold_covers_leases(card))" ": false)")
+planted_bug(resize_not_stored cards/resize.c "CHANGED_RECORD | CHANGED_SIZE" "CHANGED_SIZE")
+planted_bug(line_skips_a_fit lease/waitlist.c "return most(1, bytes)" "return 2 * bytes + 1")

@@ -1,0 +1,51 @@
+/* The books: the sums over leases, quotas, and what is learned from jobs. */
+#pragma once
+
+#include "broker/core/ledger.h"
+#include "broker/core/model/changes.h"
+#include "broker/core/model/deadlines.h"
+
+/* sums.c */
+void books_update(struct ledger *ledger, struct lease *lease);
+void books_expect_return(struct ledger *ledger, struct share *share, int64_t bytes);
+void books_checkpoint(struct ledger *ledger, struct lease *lease);
+
+/* escrow.c */
+int64_t target_bytes(const struct card *card);
+void concede(struct card *card);
+bool hold_is_in_surplus(const struct card *card);
+bool hold_covers_leases(const struct card *card);
+bool hold_has_let_go(const struct card *card, uint64_t since_at);
+
+/* quota.c */
+
+/* What counts against a quota. */
+enum holding {
+    HOLDING_NOTHING,
+    HOLDING_PINNED, /* only what would stay if all who are not stuck had left */
+    HOLDING_NOW,
+    HOLDING_WANTED, /* and what paused jobs wait for */
+};
+
+void quota_resolve(const struct ledger *ledger, struct user *user);
+int64_t quota_room_bytes(const struct ledger *ledger, const struct user *user, enum holding holding,
+                         struct reason *tightest);
+
+/* fairshare.c */
+void fairshare_accrue(const struct ledger *ledger, struct user *user);
+void fairshare_note_lease(struct ledger *ledger, int64_t held_ms);
+double fairshare_standing(const struct ledger *ledger, struct user *user);
+
+/* estimate.c */
+bool estimates_attach(struct ledger *ledger, struct lease *lease);
+void estimates_detach(struct ledger *ledger, struct lease *lease);
+void estimates_free_unused(struct ledger *ledger);
+void estimates_learn(struct ledger *ledger, struct lease *lease);
+const struct past_run *estimate_best_run(const struct estimate *estimate);
+int64_t estimate_proven_bytes(const struct estimate *estimate);
+
+/* shortfall.c */
+void shortfall_note_draw(struct ledger *ledger, struct holder *holder,
+                         const struct draw_call *call);
+void shortfall_note_buffer(struct ledger *ledger, const struct lease *buffer);
+void shortfall_keep(const struct holder *leaving);

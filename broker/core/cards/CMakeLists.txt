@@ -1,0 +1,3 @@
+add_library(core_cards STATIC draw.c health.c idle.c open.c preparing.c reconcile.c reports.c
+    resize.c tasks.c)
+target_link_libraries(core_cards PUBLIC core_lease)

@@ -1,0 +1,201 @@
+/* A job's processes taking their lease out of escrow, and giving it back. */
+#include "cards.h"
+
+/*
+ * In a small lease, a few full margins would leave the next process no room for a context. A
+ * learned size does not count as small: the job must have the margins that its first run had.
+ */
+static int64_t margin_of(const struct ledger *ledger, const struct lease *lease, int slot)
+{
+    int64_t bytes = lease->request.sizing == SIZING_GIVEN
+                        ? lease->shares[slot].bytes
+                        : lease_shown_card(ledger, lease, slot).ceiling_bytes;
+    return least(ledger->settings.margin_bytes, bytes / 4);
+}
+
+static int64_t needed_bytes(const struct draw *draw, const struct card *card)
+{
+    const struct position *position = &draw->position;
+    return position->used_bytes + position->more_bytes + draw->unseen_bytes +
+           (position->more_context ? card->traits.context_bytes : 0);
+}
+
+/* What the job's other processes leave to this one. Past that, it is what the job can grow by. */
+static int64_t reach_bytes(const struct ledger *ledger, const struct lease *lease,
+                           const struct draw *draw, int slot, struct reason *obstacle)
+{
+    const struct share *share = &lease->shares[slot];
+    int64_t others_bytes = share->taken_bytes - draw->drawn_bytes;
+    if (others_bytes + needed_bytes(draw, share->card) <= share->bytes)
+        return share->bytes - others_bytes;
+    return growth_limit_bytes(ledger, lease, slot, obstacle) - others_bytes;
+}
+
+/* Draws what the process needs, and its margin as far as the lease reaches. */
+void draw_settle(struct ledger *ledger, struct lease *lease, struct draw *draw, int slot)
+{
+    const struct share *share = &lease->shares[slot];
+    int64_t needed = needed_bytes(draw, share->card);
+    int64_t wanted = needed ? needed + margin_of(ledger, lease, slot) : 0;
+    struct reason obstacle;
+
+    /* What it was told that it may use stays its own until it calls again. */
+    int64_t promised =
+        needed + most(0, draw->high_bytes - draw->position.used_bytes - draw->position.more_bytes);
+    draw->drawn_bytes = most(least(promised, most(needed, draw->drawn_bytes)),
+                             least(wanted, reach_bytes(ledger, lease, draw, slot, &obstacle)));
+    draw->unknown = false;
+    draw->most_drawn_bytes = most(draw->most_drawn_bytes, draw->drawn_bytes);
+    books_update(ledger, lease);
+    note_allowance(ledger, lease, slot);
+}
+
+static void take_position(const struct card *card, struct draw *draw,
+                          const struct position *position)
+{
+    /* Until it spoke, all that NVML showed of it counted as unseen. */
+    if (!draw->reported)
+        draw->unseen_bytes = 0;
+    int64_t new_contexts = (int64_t)position->contexts - draw->position.contexts;
+    draw->unseen_bytes = most(0, draw->unseen_bytes + new_contexts * card->traits.context_bytes);
+    if (!position->contexts) {
+        draw->unseen_bytes = 0;
+        draw->listed = false;
+    }
+    draw->position = *position;
+    draw->reported = true;
+}
+
+static void refuse(const struct ledger *ledger, struct lease *lease, struct draw *draw,
+                   struct draw_call *call)
+{
+    const struct share *share = &lease->shares[call->slot];
+    struct reason *reason = &call->reason;
+    int64_t job_bytes = share->taken_bytes - draw->drawn_bytes + needed_bytes(draw, share->card);
+    struct reason ceiling = ceiling_reason(ledger, lease, call->slot);
+
+    if (job_bytes > ceiling.limit)
+        *reason = ceiling;
+    else if (draw->deadlocked)
+        reason->cause = CAUSE_DEADLOCK;
+    else
+        call->may_pause = true;
+    reason->card = share->card;
+    reason->slot = call->slot;
+    reason->requested = job_bytes;
+    reason->limit = ceiling.limit;
+
+    draw->position.more_bytes = 0;
+    draw->position.more_context = false;
+    if (!call->may_pause)
+        draw->position.paused_bytes = 0;
+}
+
+static void judge(struct ledger *ledger, struct lease *lease, struct holder *holder,
+                  struct draw_call *call)
+{
+    struct draw *draw = &holder->draws[call->slot];
+    struct position *position = &draw->position;
+    bool asks = position->more_bytes || position->more_context;
+    int64_t reach = reach_bytes(ledger, lease, draw, call->slot, &call->reason);
+
+    call->granted = !asks || needed_bytes(draw, lease->shares[call->slot].card) <= reach;
+    if (!call->granted)
+        refuse(ledger, lease, draw, call);
+    shortfall_note_draw(ledger, holder, call);
+
+    /* It has what it paused for, or the verdict still stands for a thread that has yet to ask. */
+    if (call->granted &&
+        (draw->deadlocked || (asks && position->more_bytes >= position->paused_bytes)))
+        position->paused_bytes = 0;
+    draw->deadlocked &= call->granted && call->position.paused_bytes > position->more_bytes;
+}
+
+/* Margins stop at the end of the lease, so a learned size would show through them. */
+static int64_t others_at_ceiling(const struct ledger *ledger, const struct holder *holder,
+                                 const struct draw_call *call)
+{
+    const struct share *share = &holder->lease->shares[call->slot];
+    int64_t margin = margin_of(ledger, holder->lease, call->slot);
+    int64_t bytes = call->others_bytes;
+    const struct holder *other;
+    DL_FOREACH (holder->lease->holders, other) {
+        const struct draw *draw = &other->draws[call->slot];
+        int64_t needed = needed_bytes(draw, share->card);
+        if (other != holder && needed)
+            bytes += most(0, needed + margin - draw->drawn_bytes);
+    }
+    return bytes;
+}
+
+static void decide(struct ledger *ledger, struct lease *lease, struct holder *holder,
+                   struct draw_call *call)
+{
+    struct share *share = &lease->shares[call->slot];
+    struct draw *draw = &holder->draws[call->slot];
+    const struct position *position = &draw->position;
+
+    judge(ledger, lease, holder, call);
+    int64_t needed = needed_bytes(draw, share->card);
+    int64_t expected_bytes = position->used_bytes + position->more_bytes;
+    int64_t margin = margin_of(ledger, lease, call->slot);
+
+    int64_t others_used = share->used_bytes - draw->in_use_bytes;
+    share->peak_bytes =
+        most(share->peak_bytes, others_used + position->peak_bytes + draw->unseen_bytes);
+    draw->in_use_bytes = expected_bytes + draw->unseen_bytes;
+    draw->cushion_bytes = call->starved && call->granted
+                              ? needed - position->used_bytes - draw->unseen_bytes + margin
+                              : 0;
+    draw->high_bytes = 0;
+    draw_settle(ledger, lease, draw, call->slot);
+    share->peak_demand_bytes =
+        most(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
+
+    /* Small allocations may eat a quarter of the margin, or at the ceiling all of it. */
+    call->shown = lease_shown_card(ledger, lease, call->slot);
+    int64_t slack = draw->drawn_bytes - needed;
+    bool at_ceiling = share->taken_bytes >= call->shown.ceiling_bytes;
+    draw->high_bytes = expected_bytes + (at_ceiling ? slack : least(slack, margin / 4));
+    draw->low_bytes = most(0, expected_bytes - margin / 2);
+
+    call->low_bytes = draw->low_bytes;
+    call->high_bytes = draw->high_bytes;
+    call->lease_bytes = share->bytes;
+    call->others_bytes = share->taken_bytes - draw->drawn_bytes;
+    call->unseen_bytes = draw->unseen_bytes;
+    call->context_bytes = share->card->traits.context_bytes;
+    call->others_at_ceiling_bytes = others_at_ceiling(ledger, holder, call);
+}
+
+bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,
+                 struct draw_call *call)
+{
+    struct card *card = lease->shares[call->slot].card;
+    struct draw *draw = &holder->draws[call->slot];
+
+    if (!card->completed_at)
+        return false; /* Not even the size of a context is known. */
+    if (call->stage == DRAW_NEW) {
+        take_position(card, draw, &call->position);
+        draw->heard_ms = ledger->now_ms;
+        call->waiting_at = draw->changed_at = next_serial(ledger);
+        call->stage = DRAW_MEASURING;
+        draw->wants_measure = call->measure || call->starved;
+        if (draw->wants_measure)
+            card->sample_wanted_at = call->waiting_at;
+    }
+    if (call->stage == DRAW_MEASURING) {
+        if (draw->wants_measure && card->completed_at < call->waiting_at)
+            return false;
+        draw->wants_measure = false;
+        int64_t before_bytes = draw->drawn_bytes + draw->cushion_bytes;
+        decide(ledger, lease, holder, call);
+        call->waiting_at = draw->changed_at = next_serial(ledger);
+        call->stage = DRAW_LETTING_GO;
+        if (draw->drawn_bytes + draw->cushion_bytes <= before_bytes && !call->position.more_bytes &&
+            !call->position.more_context)
+            return true;
+    }
+    return hold_has_let_go(card, call->waiting_at);
+}

@@ -1,0 +1,179 @@
+/*
+ * Cards that are out of service, and what becomes of the leases on them.
+ *
+ * What the broker can test passes by itself: errors, and calls that hang. What it cannot test waits
+ * for an admin: a fatal Xid, and a drain. Either way no granted lease is ended, since its job may
+ * well be running.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cards.h"
+
+/* More than one request's tries, so that one odd request cannot condemn a card. */
+#define MOST_DRIVER_ERRORS 5
+
+static bool keeps_failing(const struct card *card)
+{
+    return card->driver_errors >= MOST_DRIVER_ERRORS;
+}
+
+bool health_allows_holding(const struct card *card)
+{
+    return card->completed_at && !card->hung && !card->unreadable[0] && !keeps_failing(card);
+}
+
+static enum health judge(const struct card *card)
+{
+    if (card->withdrawal.fatal_error[0])
+        return HEALTH_BROKEN;
+    if (card->hung || !card->completed_at)
+        return HEALTH_HUNG;
+    return card->unreadable[0] || keeps_failing(card) ? HEALTH_FAILING : HEALTH_OK;
+}
+
+#define SET_FAULT(card, ...) snprintf((card)->fault, sizeof((card)->fault), __VA_ARGS__)
+
+void health_update(struct ledger *ledger, struct card *card)
+{
+    enum health before = card->health;
+    bool was_open = !card->fault[0];
+    card->health = judge(card);
+
+    if (card->health == HEALTH_BROKEN)
+        SET_FAULT(card, "%s; once it is mended, an admin can run `gpubroker resume %" PRIu32 "`",
+                  card->withdrawal.fatal_error, card->spec.index);
+    else if (card->hung)
+        SET_FAULT(card, "a call to the driver has hung for over %s",
+                  format_duration(ledger->settings.hang_after_ms).text);
+    else if (card->unreadable[0])
+        SET_FAULT(card, "%s", card->unreadable);
+    else if (keeps_failing(card))
+        SET_FAULT(card, "the driver keeps failing (%.160s)", card->last_error);
+    else if (card->withdrawal.drained_by[0])
+        SET_FAULT(card, "drained by %s", card->withdrawal.drained_by);
+    else
+        SET_FAULT(card, "%s",
+                  !card->completed_at || card->vacated ? "it has not answered yet" : "");
+
+    if (card->health != before || was_open != !card->fault[0])
+        ledger->queue_stale = ledger->idle_stale = true;
+}
+
+void ledger_withdraw(struct ledger *ledger, struct card *card, const struct withdrawal *withdrawal)
+{
+    card->withdrawal = *withdrawal;
+    card->sample_wanted_at = next_serial(ledger);
+    health_update(ledger, card);
+}
+
+int64_t health_hang_ms(const struct ledger *ledger, const struct card *card)
+{
+    return card->busy && ledger->settings.hang_after_ms
+               ? card->ordered_ms + ledger->settings.hang_after_ms
+               : NEVER;
+}
+
+static void look_for_hangs(struct ledger *ledger)
+{
+    for (int i = 0; i < ledger->card_count; i++) {
+        struct card *card = &ledger->cards[i];
+        if (!card->hung && ledger->now_ms >= health_hang_ms(ledger, card)) {
+            card->hung = true;
+            health_update(ledger, card);
+        }
+    }
+}
+
+void health_take_report(struct ledger *ledger, struct card *card, const struct report *report)
+{
+    const struct order *order = &report->order;
+
+    /* One late answer does not clear a card. The next must come in time. */
+    if (ledger->now_ms >= health_hang_ms(ledger, card))
+        card->sample_wanted_at = next_serial(ledger);
+    else if (order->sample)
+        card->hung = false;
+
+    if (order->sample)
+        snprintf(card->unreadable, sizeof(card->unreadable), "%s",
+                 report->faulty ? report->error : "");
+    card->vacated = order->vacate;
+
+    if (report->trouble == TROUBLE_DRIVER)
+        card->driver_errors += !keeps_failing(card);
+    else if (order->probe || order->make_id || order->vacate ||
+             report->held_bytes > card->held_bytes)
+        card->driver_errors = 0;
+}
+
+void health_add_to_order(struct card *card, struct order *order)
+{
+    while (card->orphan_count && order->destroy_count < MAX_DESTROYS) {
+        order->destroy_ids[order->destroy_count++] = card->orphan_ids[--card->orphan_count];
+        order->sample = true;
+    }
+    order->vacate = card_is_withdrawn(card) && !card->leases && !card->orphan_count;
+    order->sample |= order->vacate != card->vacated;
+    order->probe = order->sample && !order->vacate && keeps_failing(card);
+    card->vacated |= order->vacate;
+}
+
+/* Leaves a lease's buffer for the card's next order to destroy, whenever that may be. */
+static bool disown_buffer(struct ledger *ledger, struct lease *lease)
+{
+    struct card *card = lease->shares[0].card;
+    if (lease->buffer != BUFFER_MAKING && lease->buffer != BUFFER_MADE)
+        return true;
+    uint64_t *ids = reallocarray(card->orphan_ids, card->orphan_count + 1, sizeof(*ids));
+    if (!ids)
+        return false;
+    card->orphan_ids = ids;
+    card->orphan_ids[card->orphan_count++] = lease->id;
+    lease->buffer = BUFFER_NONE;
+    books_update(ledger, lease);
+    return true;
+}
+
+/*
+ * Nothing will be seen to come back, so quotas stop counting it. The card itself promises nothing
+ * before its next sample, in which whatever is still there is outside use.
+ */
+static void write_off(struct ledger *ledger, struct lease *lease, int slot)
+{
+    if (lease->state == STATE_RELEASING && !disown_buffer(ledger, lease))
+        return;
+    lease->shares[slot].returning_bytes = 0;
+    books_update(ledger, lease);
+    lease_finish_if_returned(ledger, lease);
+}
+
+static void review(struct ledger *ledger, struct card *card)
+{
+    bool dead = card->hung || card->unreadable[0];
+    if (dead)
+        survey_forget_outsiders(ledger, card);
+
+    /* Ending a lease can end its parent too, which is never later in the list. */
+    struct lease *lease;
+    struct lease *next;
+    DL_FOREACH_SAFE (ledger->leases, lease, next) {
+        int slot = lease_slot_on(lease, card);
+        if (slot < 0)
+            continue;
+        if (lease->state != STATE_PREPARING && dead)
+            write_off(ledger, lease, slot);
+        else if (lease->state == STATE_PREPARING && card_is_closed_to(card, lease) &&
+                 disown_buffer(ledger, lease))
+            lease_requeue(ledger, lease);
+    }
+}
+
+void health_review(struct ledger *ledger)
+{
+    look_for_hangs(ledger);
+    for (int i = 0; i < ledger->card_count; i++)
+        if (ledger->cards[i].fault[0])
+            review(ledger, &ledger->cards[i]);
+}

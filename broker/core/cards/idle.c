@@ -1,0 +1,249 @@
+/*
+ * Leases that hold memory and do little with it. Whatever cannot be seen counts as use.
+ *
+ * An idle lease is *marked*. Its owner gets a *notice* while it is in a request's way. If the admin
+ * has chosen so, one that runs nothing is *ended*, when that is what a request needs to start.
+ */
+#include "cards.h"
+
+#define LITTLE_SHARE 10 /* one part in this many */
+#define NOTICE_EVERY_MS HOUR_MS
+#define MOST_WAITERS 1000 /* that are counted, from the head of the queue */
+#define MOST_CLAIMANTS 64 /* requests that leases are ended for, from the head of the queue */
+
+static bool belongs_to(const struct sighting *sighting, const struct lease *lease)
+{
+    for (int i = 0; i < MAX_ANCESTORS && sighting->ancestors[i]; i++)
+        if (lease_holder(lease, sighting->ancestors[i]))
+            return true;
+    return lease_holder(lease, sighting->pid);
+}
+
+/* Processes that come and go between two samples are in neither, but they draw. */
+static bool has_drawn_lately(const struct lease *lease, int slot)
+{
+    const struct share *share = &lease->shares[slot];
+    const struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        if (holder->draws[slot].changed_at > share->card->activity_at)
+            return true;
+    return share->returning_at > share->card->activity_at;
+}
+
+static bool may_have_worked(const struct lease *lease, int slot, const struct sample *sample)
+{
+    bool seen = false;
+    for (size_t i = 0; i < sample->sighting_count; i++) {
+        if (!belongs_to(&sample->sightings[i], lease))
+            continue;
+        if (sample->sightings[i].active || !sample->knows_activity)
+            return true;
+        seen = true;
+    }
+
+    /* NVML may list its processes under other numbers, or under an MPS server's. */
+    bool hidden =
+        lease->request.unheld ? sample->sighting_count > 0 : lease->shares[slot].used_bytes > 0;
+    return (!seen && hidden) || has_drawn_lately(lease, slot);
+}
+
+static bool uses_little_memory(const struct lease *lease)
+{
+    int64_t bytes = 0;
+    int64_t used_bytes = 0;
+    FOR_EACH_SLOT (slot, lease) {
+        bytes += lease->shares[slot].bytes;
+        used_bytes += lease->shares[slot].used_bytes;
+    }
+    /* A whole card is taken for its cores, and the use of a job that cannot draw may be unknown. */
+    return used_bytes < bytes / LITTLE_SHARE && !lease->request.whole &&
+           (used_bytes || !lease->request.unheld);
+}
+
+void idle_take_sample(struct ledger *ledger, struct card *card, const struct sample *sample)
+{
+    struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        int slot = lease_slot_on(lease, card);
+        if (slot >= 0 && lease->state == STATE_GRANTED && lease->request.kind != KIND_RESERVATION &&
+            may_have_worked(lease, slot, sample))
+            idle_note_work(ledger, lease);
+    }
+    card->activity_at = card->ordered_at;
+    card->activity_ms = ledger->now_ms;
+    ledger->idle_stale = true;
+}
+
+static bool is_watched(const struct lease *lease)
+{
+    FOR_EACH_SLOT (slot, lease)
+        if (lease->shares[slot].card->health != HEALTH_OK)
+            return false;
+    return lease->state == STATE_GRANTED && !lease->must_stop &&
+           !(lease->parent && lease->request.kind == KIND_BUFFER);
+}
+
+/* True if the mark came or went. */
+static bool update_mark(struct ledger *ledger, struct lease *lease)
+{
+    struct idleness *idle = &lease->idle;
+    int64_t long_ago_ms = ledger->now_ms - ledger->settings.idle_after_ms;
+    bool watched = is_watched(lease);
+    if (!watched || !idle->worked_ms)
+        idle->worked_ms = ledger->now_ms;
+    if (!watched || !idle->filled_ms || !uses_little_memory(lease))
+        idle->filled_ms = ledger->now_ms;
+
+    bool no_work = idle->worked_ms <= long_ago_ms;
+    int64_t since_ms = no_work                          ? idle->worked_ms
+                       : idle->filled_ms <= long_ago_ms ? idle->filled_ms
+                                                        : 0;
+    bool flipped = !since_ms != !idle->since_ms;
+    if (flipped || no_work != idle->no_work)
+        mark_changed(ledger, lease, CHANGED_VIEW);
+    if (!no_work)
+        idle->end_ms = idle->warned_ms = 0;
+    idle->no_work = no_work;
+    idle->since_ms = since_ms;
+    idle->waiters = 0;
+    idle->needed_by = 0;
+    return flipped;
+}
+
+static bool lacks_room(const struct lease *waiter)
+{
+    return waiter->reason.cause == CAUSE_LEASED || waiter->reason.cause == CAUSE_OUTSIDE;
+}
+
+static void count_waiter(struct ledger *ledger, const struct lease *waiter)
+{
+    enum cause cause = waiter->reason.cause;
+    if (!lacks_room(waiter) && cause != CAUSE_PARENT && cause != CAUSE_QUOTA_MEM &&
+        cause != CAUSE_QUOTA_GROUP_MEM && cause != CAUSE_QUOTA_LEASES)
+        return;
+    card_set cards = ledger_cards_for(ledger, waiter);
+    struct lease *lease;
+    DL_FOREACH (ledger->leases, lease)
+        lease->idle.waiters += lease->idle.since_ms && lease_stands_in_way(lease, waiter, cards);
+}
+
+/* The broker signals no process, so it can end only what `gpubroker run` watches over. */
+static bool can_be_ended(const struct lease *lease)
+{
+    const struct holder *holder;
+    DL_SEARCH_SCALAR(lease->holders, holder, supervisor, true);
+    return lease->idle.no_work && !lease->parent &&
+           (holder || lease->request.kind == KIND_RESERVATION);
+}
+
+static void add_to_loads(struct load *loads, const struct lease *lease, int sign)
+{
+    FOR_EACH_SLOT (slot, lease) {
+        struct load *load = &loads[lease->shares[slot].card->number];
+        load->taken_bytes += sign * lease->shares[slot].sums.promised_bytes;
+        load->leases += sign;
+        load->sole_leases += sign * lease->request.whole;
+    }
+}
+
+/* Takes all that can be ended off the cards, then puts back each one that the request can spare. */
+static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
+{
+    struct load loads[MAX_GPUS];
+    struct plan plan;
+    struct reason unused;
+    card_set among;
+    if (!quota_allows(ledger, waiter, HOLDING_NOW, &among, &unused))
+        return;
+    among &= cards_open_to(ledger, waiter);
+
+    struct lease *lease;
+    view_loads(ledger, waiter, VIEW_NOW, loads);
+    DL_FOREACH (ledger->leases, lease)
+        if (can_be_ended(lease) ||
+            (!lease->parent && (lease->must_stop || lease->state == STATE_RELEASING)))
+            add_to_loads(loads, lease, -1);
+    if (!place(ledger, waiter, loads, among, &plan))
+        return;
+
+    /* Those that have been warned go back last, so that the choice does not wander. */
+    for (int warned = 0; warned <= 1; warned++) {
+        DL_FOREACH (ledger->leases, lease) {
+            if (!can_be_ended(lease) || (lease->idle.end_ms || lease->idle.needed_by) != warned)
+                continue;
+            add_to_loads(loads, lease, 1);
+            if (place(ledger, waiter, loads, among, &plan))
+                continue;
+            add_to_loads(loads, lease, -1);
+            lease->idle.chosen = true;
+        }
+    }
+    DL_FOREACH (ledger->leases, lease) {
+        if (lease->idle.chosen && !lease->idle.needed_by)
+            lease->idle.needed_by = waiter->id;
+        lease->idle.chosen = false;
+    }
+}
+
+static bool is_long_ago(const struct ledger *ledger, int64_t moment_ms)
+{
+    return ledger->now_ms - moment_ms >= NOTICE_EVERY_MS;
+}
+
+static void tell_or_end(struct ledger *ledger, struct lease *lease)
+{
+    struct idleness *idle = &lease->idle;
+    bool due = idle->waiters && is_long_ago(ledger, idle->notice_ms);
+
+    if (!idle->needed_by) {
+        idle->end_ms = 0;
+    } else if (!idle->end_ms) {
+        /* Waiters come and go. A recent warning named an earlier time, and still stands. */
+        idle->end_ms = ledger->now_ms + ledger->settings.end_idle_after_ms;
+        due |= is_long_ago(ledger, idle->warned_ms);
+    } else if (ledger->now_ms >= idle->end_ms) {
+        struct reason reason = {.cause = CAUSE_IDLE,
+                                .requested = ledger->now_ms - idle->since_ms,
+                                .limit = ledger->settings.idle_after_ms};
+        idle->since_ms = 0;
+        lease_stop(ledger, lease, OUTCOME_STOPPED, &reason);
+        return;
+    }
+    if (!due)
+        return;
+    idle->notice_ms = ledger->now_ms;
+    if (idle->end_ms)
+        idle->warned_ms = ledger->now_ms;
+    mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_IDLE);
+}
+
+void idle_review(struct ledger *ledger)
+{
+    if (!ledger->idle_stale || !ledger->settings.idle_after_ms)
+        return;
+    ledger->idle_stale = false;
+
+    bool any = false;
+    bool news = false;
+    struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        news |= update_mark(ledger, lease);
+        any |= lease->idle.since_ms != 0;
+    }
+
+    int claimants = 0;
+    for (lease = any || news ? ledger->queue : NULL; lease; lease = lease->next) {
+        if (!lease->settled || lease->position > MOST_WAITERS)
+            continue;
+        if (news)
+            mark_changed(ledger, lease, CHANGED_VIEW); /* Its reason says who is idle. */
+        count_waiter(ledger, lease);
+        if (ledger->settings.end_idle_after_ms && lacks_room(lease) && claimants++ < MOST_CLAIMANTS)
+            choose_to_end(ledger, lease);
+    }
+
+    /* By id, since stopping one lease can take others off the list. */
+    for (lease = any ? ledger->by_id : NULL; lease; lease = lease->hh.next)
+        if (lease->state == STATE_GRANTED && lease->idle.since_ms)
+            tell_or_end(ledger, lease);
+}

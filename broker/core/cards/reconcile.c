@@ -1,0 +1,393 @@
+/*
+ * Reading a sample against the books: what each lease really uses, what has come back from those
+ * that ended, and what is left over and so belongs to outsiders.
+ *
+ * NVML's figure for the card is trusted. Its figures for processes are not: they may be missing,
+ * and may count shared memory twice or not at all. So each process of a lease gets a range.
+ */
+#include <stdlib.h>
+
+#include "cards.h"
+
+/* A job must be over its lease for this long before it is ended for it. */
+#define OVER_LEASE_GRACE_MS SECOND_MS
+
+/* What a process has drawn for may be unallocated for this long. */
+#define ALLOCATING_MS (2 * SECOND_MS)
+
+struct range {
+    int64_t low, high;
+};
+
+struct reading {
+    struct ledger *ledger;
+    struct card *card;
+    const struct sample *sample;
+    struct range tenants; /* what the leases' processes hold */
+    int64_t buffer_bytes; /* what their buffers do */
+    int64_t *left_bytes;  /* for each sighting: what no lease has claimed, or UNKNOWN_BYTES */
+};
+
+static ptrdiff_t find_sighting(const struct reading *reading, uint32_t pid)
+{
+    for (size_t i = 0; i < reading->sample->sighting_count; i++)
+        if (reading->sample->sightings[i].pid == pid)
+            return (ptrdiff_t)i;
+    return -1;
+}
+
+static void add_range(struct reading *reading, int64_t low, int64_t high)
+{
+    reading->tenants.low += low;
+    reading->tenants.high += most(low, high);
+}
+
+/*
+ * The process told its use exactly, or only an upper bound. Its lower bound says nothing here: it
+ * is under that before an allocation that it has drawn for, and after a free that it has yet to
+ * tell.
+ */
+static void infer_unseen(struct draw *draw, int64_t seen_bytes)
+{
+    const struct position *position = &draw->position;
+    int64_t told =
+        (draw->wants_measure ? position->used_bytes : draw->high_bytes) - position->managed_bytes;
+
+    draw->unseen_bytes = most(draw->unseen_bytes, seen_bytes - position->shared_bytes - told);
+    if (draw->wants_measure && seen_bytes > told)
+        draw->unseen_bytes = least(draw->unseen_bytes, seen_bytes - most(0, told));
+}
+
+static void read_job_process(struct reading *reading, struct lease *lease, int slot,
+                             struct holder *holder)
+{
+    struct draw *draw = &holder->draws[slot];
+    const struct position *position = &draw->position;
+    ptrdiff_t index = find_sighting(reading, holder->process.pid);
+    int64_t seen_bytes = index < 0 ? UNKNOWN_BYTES : reading->sample->sightings[index].bytes;
+    bool quiet = reading->sample->steady && draw->changed_at < reading->card->ordered_at;
+    int64_t most_drawn_bytes = draw->most_drawn_bytes;
+    draw->most_drawn_bytes = draw->drawn_bytes;
+
+    if (index < 0 && draw->listed && quiet && !draw->wants_measure) {
+        /* It has run another program, or is on its way out. */
+        books_expect_return(reading->ledger, &lease->shares[slot], draw->drawn_bytes);
+        *draw = (struct draw){0};
+        return;
+    }
+    if (index >= 0) {
+        reading->left_bytes[index] = 0;
+        draw->listed |= quiet && (position->contexts || !draw->reported);
+    }
+
+    /* It holds memory that it drew from an earlier daemon. */
+    bool uncounted = index >= 0 && !draw->drawn_bytes && (!draw->reported || position->contexts);
+    draw->unknown = uncounted && seen_bytes == UNKNOWN_BYTES;
+    if (uncounted && !draw->unknown)
+        draw->drawn_bytes = most(0, seen_bytes - position->shared_bytes);
+    if (draw->unknown)
+        add_range(reading, 0, lease->shares[slot].bytes);
+    if (seen_bytes == UNKNOWN_BYTES) {
+        bool allocating = reading->ledger->now_ms - draw->heard_ms < ALLOCATING_MS;
+        int64_t unsure_bytes = position->managed_bytes + (allocating ? position->more_bytes : 0);
+        add_range(reading, most(0, draw->in_use_bytes - unsure_bytes), most_drawn_bytes);
+        return;
+    }
+
+    int64_t own_bytes = most(0, seen_bytes - position->shared_bytes);
+    int64_t told_bytes = most(0, draw->low_bytes - position->managed_bytes) + draw->unseen_bytes;
+    bool exact = quiet && !position->shared_bytes && seen_bytes >= told_bytes;
+    add_range(reading, own_bytes, exact ? own_bytes : most_drawn_bytes);
+    if (!quiet || (position->more_context && !draw->wants_measure))
+        return;
+
+    infer_unseen(draw, seen_bytes);
+    draw->measured_bytes = own_bytes + position->managed_bytes;
+    if (draw->wants_measure)
+        return;
+    draw->in_use_bytes = most(draw->measured_bytes, draw->low_bytes + draw->unseen_bytes);
+    draw_settle(reading->ledger, lease, draw, slot);
+}
+
+static void read_buffer_holder(struct reading *reading, const struct lease *lease,
+                               const struct holder *holder)
+{
+    int64_t room_bytes = holder->room_bytes;
+    if (lease->parent && !room_bytes)
+        return; /* It is read with its job. */
+
+    ptrdiff_t index = find_sighting(reading, holder->process.pid);
+    if (index < 0) {
+        add_range(reading, 0, reading->sample->steady ? 0 : room_bytes);
+        return;
+    }
+
+    /* Whatever it holds beyond its context and its buffers is outside use like anyone's. */
+    int64_t seen_bytes = reading->sample->sightings[index].bytes;
+    int64_t context_bytes =
+        seen_bytes == UNKNOWN_BYTES ? room_bytes : least(seen_bytes, room_bytes);
+    add_range(reading, context_bytes, reading->sample->steady ? context_bytes : room_bytes);
+    int64_t mapped_bytes = lease->granted_ms ? lease->shares[0].bytes : 0;
+    reading->left_bytes[index] = most(0, reading->left_bytes[index] - room_bytes - mapped_bytes);
+}
+
+static void read_buffer(struct reading *reading, const struct lease *lease)
+{
+    if (lease->buffer == BUFFER_MADE || lease->buffer == BUFFER_ADOPTED)
+        reading->buffer_bytes += lease->shares[0].bytes;
+    if (!lease->holders && lease->buffer != BUFFER_NONE)
+        add_range(reading, 0, lease->shares[0].room_bytes);
+
+    const struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        read_buffer_holder(reading, lease, holder);
+}
+
+/* The job, on this card, that has the nearest of a process's ancestors. */
+static struct lease *job_above(const struct reading *reading, const struct sighting *sighting)
+{
+    for (int i = 0; i < MAX_ANCESTORS && sighting->ancestors[i]; i++) {
+        const struct holder *holder;
+        FOR_EACH_HOLDING (holder, reading->ledger, sighting->ancestors[i]) {
+            struct lease *lease = holder->lease;
+            if (lease->request.kind == KIND_JOB && lease->state == STATE_GRANTED &&
+                lease_slot_on(lease, reading->card) >= 0)
+                return lease;
+        }
+    }
+    return NULL;
+}
+
+static void read_strays(struct reading *reading)
+{
+    for (size_t i = 0; i < reading->sample->sighting_count; i++) {
+        int64_t bytes = reading->left_bytes[i];
+        struct lease *job = bytes ? job_above(reading, &reading->sample->sightings[i]) : NULL;
+        if (!job)
+            continue;
+        struct share *share = &job->shares[lease_slot_on(job, reading->card)];
+        if (bytes == UNKNOWN_BYTES && !job->request.unheld)
+            continue;
+        reading->left_bytes[i] = 0;
+        if (bytes != UNKNOWN_BYTES) {
+            share->stray_bytes += bytes;
+            add_range(reading, bytes, bytes);
+        }
+    }
+}
+
+static void judge_job(struct ledger *ledger, struct lease *lease, int slot)
+{
+    struct share *share = &lease->shares[slot];
+    int64_t measured_bytes = share->stray_bytes;
+    const struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        measured_bytes += holder->draws[slot].measured_bytes;
+
+    note_allowance(ledger, lease, slot);
+    if (measured_bytes <= share->allowed_bytes + NOISE_BYTES) {
+        share->over_since_ms = NEVER;
+        return;
+    }
+    share->over_since_ms = least(share->over_since_ms, ledger->now_ms);
+    struct reason reason = {.cause = CAUSE_OVER_LEASE,
+                            .requested = measured_bytes,
+                            .limit = share->bytes,
+                            .card = share->card,
+                            .slot = slot};
+    if (ledger->settings.end_over_lease &&
+        ledger->now_ms - share->over_since_ms >= OVER_LEASE_GRACE_MS)
+        lease_stop(ledger, lease, OUTCOME_STOPPED, &reason);
+}
+
+static void read_leases(struct reading *reading)
+{
+    struct ledger *ledger = reading->ledger;
+    struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        int slot = lease_slot_on(lease, reading->card);
+        if (slot < 0)
+            continue;
+        lease->shares[slot].stray_bytes = 0;
+        if (lease->request.kind == KIND_BUFFER) {
+            read_buffer(reading, lease);
+        } else if (lease->state == STATE_GRANTED) {
+            struct holder *holder;
+            DL_FOREACH (lease->holders, holder)
+                read_job_process(reading, lease, slot, holder);
+        }
+    }
+    read_strays(reading);
+
+    DL_FOREACH (ledger->leases, lease) {
+        int slot = lease_slot_on(lease, reading->card);
+        if (slot < 0 || lease->state != STATE_GRANTED)
+            continue;
+        if (lease->request.kind == KIND_JOB) {
+            books_update(ledger, lease);
+            judge_job(ledger, lease, slot);
+        }
+        books_checkpoint(ledger, lease);
+
+        /* It draws nothing, so any of its lease may be in use where NVML does not show it. */
+        const struct share *share = &lease->shares[slot];
+        if (lease->request.unheld && !share->used_bytes)
+            add_range(reading, 0, share->bytes);
+    }
+}
+
+/* Memory comes back in about the order in which it was let go, so the latest are still out. */
+static void share_out_lingering(struct ledger *ledger, struct card *card, int64_t lingering_bytes)
+{
+    for (uint64_t before_at = UINT64_MAX;;) {
+        struct lease *latest = NULL;
+        struct share *share = NULL;
+        struct lease *lease;
+        DL_FOREACH (ledger->leases, lease) {
+            int slot = lease_slot_on(lease, card);
+            struct share *other = slot < 0 ? NULL : &lease->shares[slot];
+            if (other && other->returning_bytes && other->returning_at < before_at &&
+                (!share || other->returning_at > share->returning_at)) {
+                latest = lease;
+                share = other;
+            }
+        }
+        if (!share)
+            return;
+        before_at = share->returning_at;
+        if (share->returning_at > card->ordered_at)
+            continue; /* The sample may be from before it was let go. */
+
+        bool given_up = ledger->now_ms - share->returning_ms >= RETURN_MS;
+        share->returning_bytes = given_up || lingering_bytes <= NOISE_BYTES
+                                     ? 0
+                                     : least(share->returning_bytes, lingering_bytes);
+        lingering_bytes -= share->returning_bytes;
+        books_update(ledger, latest);
+        lease_finish_if_returned(ledger, latest);
+    }
+}
+
+static bool asks_for_buffer(const struct ledger *ledger, uint32_t pid)
+{
+    const struct holder *holder;
+    FOR_EACH_HOLDING (holder, ledger, pid)
+        if (holder->lease->request.kind == KIND_BUFFER)
+            return true;
+    return false;
+}
+
+static void charge_outsiders(struct ledger *ledger, const struct card *card, int sign)
+{
+    for (size_t i = 0; i < card->outsider_count; i++) {
+        const struct outsider *outsider = &card->outsiders[i];
+        struct user *user = outsider->charged_bytes ? ledger_user(ledger, outsider->uid) : NULL;
+        if (user) {
+            fairshare_accrue(ledger, user);
+            user->outside_bytes += sign * outsider->charged_bytes;
+        }
+    }
+}
+
+static bool same_outsiders(const struct card *card, const struct outsider *outsiders, size_t count)
+{
+    for (size_t i = 0; i < count && count == card->outsider_count; i++)
+        if (outsiders[i].pid != card->outsiders[i].pid ||
+            outsiders[i].charged_bytes != card->outsiders[i].charged_bytes)
+            return false;
+    return count == card->outsider_count;
+}
+
+/* Takes over `outsiders`, which has room for every sighting. */
+static void name_outsiders(const struct reading *reading, struct outsider *outsiders)
+{
+    struct ledger *ledger = reading->ledger;
+    struct card *card = reading->card;
+    int64_t uncharged_bytes = card->outside_bytes;
+    size_t count = 0;
+
+    for (size_t i = 0; card->outside_bytes && i < reading->sample->sighting_count; i++) {
+        const struct sighting *sighting = &reading->sample->sightings[i];
+        int64_t bytes = least(reading->left_bytes[i], card->outside_bytes);
+        if (!bytes)
+            continue;
+
+        /* A context is off the quota for one who holds a buffer, so also for one who asks. */
+        int64_t charged =
+            bytes - (asks_for_buffer(ledger, sighting->pid) ? card->traits.context_bytes : 0);
+        if (sighting->uid == UNKNOWN_UID || !ledger_user(ledger, sighting->uid))
+            charged = 0;
+        charged = clamp(charged, 0, uncharged_bytes);
+        uncharged_bytes -= charged;
+        outsiders[count++] = (struct outsider){sighting->pid, sighting->uid, bytes, charged};
+    }
+
+    if (!same_outsiders(card, outsiders, count))
+        ledger->queue_stale = true;
+    charge_outsiders(ledger, card, -1);
+    free(card->outsiders);
+    card->outsiders = outsiders;
+    card->outsider_count = count;
+    charge_outsiders(ledger, card, 1);
+}
+
+static void read_the_rest(const struct reading *reading)
+{
+    struct ledger *ledger = reading->ledger;
+    struct card *card = reading->card;
+    int64_t listed_bytes = 0;
+    bool unmeasured = false;
+    for (size_t i = 0; i < reading->sample->sighting_count; i++) {
+        if (reading->sample->sightings[i].uid == UNKNOWN_UID)
+            continue;
+        listed_bytes += most(0, reading->left_bytes[i]);
+        unmeasured |= reading->left_bytes[i] == UNKNOWN_BYTES;
+    }
+
+    int64_t others_bytes = card->traits.usable_bytes - reading->sample->free_bytes -
+                           card->held_bytes - reading->buffer_bytes;
+    struct range rest = {most(0, others_bytes - reading->tenants.high),
+                         most(0, others_bytes - reading->tenants.low)};
+
+    /* What no live process accounts for has a steady level. Above it is memory on its way back. */
+    int64_t unlisted_bytes = most(0, rest.high - listed_bytes);
+    if (!card->returning_bytes || unlisted_bytes < card->unlisted_bytes)
+        card->unlisted_bytes = unlisted_bytes;
+    share_out_lingering(ledger, card, unlisted_bytes - card->unlisted_bytes);
+
+    int64_t rest_bytes =
+        unmeasured ? rest.high : clamp(listed_bytes + card->returning_bytes, rest.low, rest.high);
+    int64_t outside_bytes = most(0, rest_bytes - card->returning_bytes);
+    if (outside_bytes != card->outside_bytes)
+        ledger->queue_stale = true;
+    card->outside_bytes = outside_bytes;
+}
+
+bool survey(struct ledger *ledger, struct card *card, const struct sample *sample)
+{
+    struct reading reading = {.ledger = ledger, .card = card, .sample = sample};
+    struct outsider *outsiders = calloc(sample->sighting_count + 1, sizeof(*outsiders));
+    reading.left_bytes = calloc(sample->sighting_count + 1, sizeof(*reading.left_bytes));
+
+    /* Without memory the last figures stand until the next sample. */
+    bool ok = outsiders && reading.left_bytes;
+    if (ok) {
+        for (size_t i = 0; i < sample->sighting_count; i++)
+            reading.left_bytes[i] = sample->sightings[i].bytes;
+        read_leases(&reading);
+        read_the_rest(&reading);
+        name_outsiders(&reading, outsiders);
+    } else {
+        free(outsiders);
+    }
+    free(reading.left_bytes);
+    return ok;
+}
+
+/* They cannot be seen to leave a card that does not answer, so they stop counting in quotas. */
+void survey_forget_outsiders(struct ledger *ledger, struct card *card)
+{
+    ledger->queue_stale |= card->outsider_count > 0;
+    charge_outsiders(ledger, card, -1);
+    card->outsider_count = 0;
+}

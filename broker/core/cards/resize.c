@@ -1,0 +1,135 @@
+/* Changing the size of a granted lease. */
+#include "cards.h"
+
+static void set_sizes(struct ledger *ledger, struct lease *lease, const int64_t *bytes)
+{
+    FOR_EACH_SLOT (slot, lease) {
+        struct share *share = &lease->shares[slot];
+
+        /* Its processes keep their margins until they next call, and are not over for that. */
+        share->allowed_bytes = most(share->allowed_bytes, least(share->taken_bytes, share->bytes));
+        share->bytes = lease->request.slots[slot].bytes = bytes[slot];
+    }
+    books_update(ledger, lease);
+    mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_SIZE);
+    if (lease->children)
+        ledger->recheck_queue = ledger->queue_stale = true;
+}
+
+static int64_t more_bytes(const struct share *share, int64_t bytes)
+{
+    return most(bytes, share->taken_bytes) - share->sums.promised_bytes;
+}
+
+static int64_t bytes_in_use(const struct lease *lease, int slot)
+{
+    const struct share *share = &lease->shares[slot];
+    const struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        if (holder->draws[slot].unknown)
+            return share->bytes;
+    return lease->request.kind == KIND_JOB ? share->used_bytes : share->taken_bytes;
+}
+
+static bool fits_card(const struct ledger *ledger, const struct lease *lease, int slot,
+                      struct resize_call *call)
+{
+    const struct share *share = &lease->shares[slot];
+    int64_t bytes = call->bytes[slot];
+    int64_t in_use_bytes = bytes_in_use(lease, slot);
+    struct reason reason;
+    int64_t room_bytes = card_room_to_grow(ledger, lease, slot, &reason);
+
+    if (bytes < least(in_use_bytes, share->bytes)) {
+        reason.cause = CAUSE_IN_USE;
+        reason.limit = in_use_bytes;
+    } else if (bytes > most(reason.limit, share->bytes)) {
+        reason.cause = lease->parent ? CAUSE_PARENT : CAUSE_TOO_LARGE;
+        call->for_good = true;
+    } else if (bytes <= share->bytes || more_bytes(share, bytes) <= most(0, room_bytes)) {
+        return true;
+    }
+    call->refusal = reason;
+    call->refusal.requested = bytes;
+    return false;
+}
+
+static bool fits_quota(const struct ledger *ledger, const struct lease *lease,
+                       struct resize_call *call)
+{
+    int64_t total_bytes = 0;
+    int64_t added_bytes = 0;
+    FOR_EACH_SLOT (slot, lease) {
+        total_bytes += call->bytes[slot];
+        added_bytes += more_bytes(&lease->shares[slot], call->bytes[slot]);
+    }
+    struct reason reason;
+    if (added_bytes <= most(0, quota_room_to_grow(ledger, lease, &reason)))
+        return true;
+
+    struct reason ceiling;
+    call->for_good = total_bytes > quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &ceiling);
+    call->refusal = call->for_good ? ceiling : reason;
+    call->refusal.requested = total_bytes;
+    return false;
+}
+
+static bool fits(const struct ledger *ledger, const struct lease *lease, struct resize_call *call)
+{
+    bool fit = true;
+    FOR_EACH_SLOT (slot, lease)
+        fit = fit && fits_card(ledger, lease, slot, call);
+
+    /* A refusal for good says more than one for now. */
+    struct resize_call quota = *call;
+    if (call->for_good || fits_quota(ledger, lease, &quota))
+        return fit;
+    if (fit || quota.for_good)
+        *call = quota;
+    return false;
+}
+
+/* As for a grant: the answer waits until the memory is held, and an outsider may come first. */
+static bool is_held_or_taken_back(struct ledger *ledger, struct lease *lease,
+                                  struct resize_call *call)
+{
+    bool held = true;
+    FOR_EACH_SLOT (slot, lease) {
+        const struct card *card = lease->shares[slot].card;
+        if (call->bytes[slot] <= call->old_bytes[slot] || lease->parent || hold_covers_leases(card))
+            continue;
+        held = false;
+        struct reason reason;
+        bool overfull = card_room_to_grow(ledger, lease, slot, &reason) < 0;
+        if (overfull || card->fault[0] || card->setbacks > 1) {
+            call->refusal = reason;
+            call->refusal.cause = overfull ? reason.cause : CAUSE_DRIVER;
+            call->refusal.requested = call->bytes[slot];
+            set_sizes(ledger, lease, call->old_bytes);
+            return true;
+        }
+    }
+    return held;
+}
+
+bool ledger_resize(struct ledger *ledger, struct lease *lease, struct resize_call *call)
+{
+    if (call->stage == RESIZE_NEW) {
+        call->waiting_at = next_serial(ledger);
+        FOR_EACH_SLOT (slot, lease)
+            lease->shares[slot].card->sample_wanted_at = call->waiting_at;
+        call->stage = RESIZE_MEASURING;
+    }
+    if (call->stage == RESIZE_MEASURING) {
+        FOR_EACH_SLOT (slot, lease) {
+            if (lease->shares[slot].card->sampled_at < call->waiting_at)
+                return false;
+            call->old_bytes[slot] = lease->shares[slot].bytes;
+        }
+        if (!fits(ledger, lease, call))
+            return true;
+        set_sizes(ledger, lease, call->bytes);
+        call->stage = RESIZE_HOLDING;
+    }
+    return is_held_or_taken_back(ledger, lease, call);
+}

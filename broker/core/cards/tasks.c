@@ -1,0 +1,99 @@
+/*
+ * Turning the books into the next task for a card's worker. Grants, draws, exits, outsiders and
+ * restarts only change the books, and all memory is taken and freed by these tasks.
+ */
+#include "cards.h"
+
+/* Growing by steps lets a draw in between, and a fresh look at the card before each. */
+#define STEP_BYTES (8 * GIB)
+
+#define FRESH_MS 50
+#define EAGER_SAMPLE_MS 200
+
+static void order_destroys(struct ledger *ledger, const struct card *card, struct order *order)
+{
+    struct lease *lease;
+    FOR_EACH_IN_TRANSIT (lease, ledger) {
+        struct share *share = &lease->shares[0];
+        if (lease->state != STATE_RELEASING || lease->buffer != BUFFER_MADE ||
+            share->card != card || order->destroy_count == MAX_DESTROYS)
+            continue;
+        order->destroy_ids[order->destroy_count++] = lease->id;
+        lease->buffer = BUFFER_NONE;
+        books_expect_return(ledger, share, share->bytes + share->room_bytes);
+        books_update(ledger, lease);
+    }
+}
+
+/* Returns the first buffer that is still to be made, and asks for the samples that grants await. */
+static struct lease *look_over_preparing(const struct ledger *ledger, struct card *card)
+{
+    struct lease *unmade = NULL;
+    struct lease *lease;
+    FOR_EACH_IN_TRANSIT (lease, ledger) {
+        if (!is_preparing_on(lease, card))
+            continue;
+        if (lease->request.kind == KIND_BUFFER && lease->buffer == BUFFER_NONE && !unmade)
+            unmade = lease;
+        if (lease->request.unheld && card->sample_wanted_at < lease->admitted_at)
+            card->sample_wanted_at = lease->admitted_at;
+    }
+    return unmade;
+}
+
+int64_t ledger_next_order_ms(const struct ledger *ledger, const struct card *card)
+{
+    if (card->busy)
+        return NEVER;
+    if (card->retry_ms > ledger->now_ms)
+        return card->retry_ms;
+
+    /* Memory on its way back is looked for at once, then less and less often. */
+    int64_t interval_ms = IDLE_SAMPLE_MS;
+    if (card->failed_samples)
+        interval_ms = least(RETRY_MS * card->failed_samples, IDLE_SAMPLE_MS);
+    else if (card->returning_bytes)
+        interval_ms = clamp((card->sampled_ms - card->returning_ms) / 4, 2, EAGER_SAMPLE_MS);
+    else if (card->outside_bytes > NOISE_BYTES &&
+             (ledger->queue || card->spec.own_all || card->held_bytes < card->owed_bytes))
+        interval_ms = EAGER_SAMPLE_MS;
+    return card->sampled_ms + interval_ms;
+}
+
+bool ledger_next_order(struct ledger *ledger, struct card *card, struct order *order)
+{
+    if (card->busy)
+        return false;
+    *order = (struct order){0};
+    order_destroys(ledger, card, order);
+    order->may_measure = !card->spent_bytes;
+
+    struct lease *unmade = look_over_preparing(ledger, card);
+    bool may_try =
+        health_allows_holding(card) && !card->orphan_count && ledger->now_ms >= card->retry_ms;
+    bool wants_more = may_try && (unmade || target_bytes(card) > card->held_bytes);
+    bool fresh =
+        card->sampled_at == card->completed_at && ledger->now_ms - card->sampled_ms <= FRESH_MS;
+
+    if (wants_more && fresh && unmade) {
+        order->make_id = unmade->id;
+        order->make_bytes = unmade->shares[0].bytes;
+        unmade->buffer = BUFFER_MAKING;
+        books_update(ledger, unmade);
+    }
+    bool grows = wants_more && fresh && !unmade;
+    order->hold_bytes = least(target_bytes(card), card->held_bytes + (grows ? STEP_BYTES : 0));
+    order->sample = wants_more || card->sample_wanted_at > card->sampled_at ||
+                    ledger->now_ms >= ledger_next_order_ms(ledger, card);
+    health_add_to_order(card, order);
+    order->read_activity = order->sample && card->leases && ledger->settings.idle_after_ms &&
+                           ledger->now_ms - card->activity_ms >= IDLE_SAMPLE_MS;
+    if (!order->sample && order->hold_bytes == card->held_bytes)
+        return false;
+
+    card->busy = true;
+    card->ordered_at = next_serial(ledger);
+    card->ordered_bytes = order->hold_bytes;
+    card->ordered_ms = ledger->now_ms;
+    return true;
+}

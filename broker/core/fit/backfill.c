@@ -1,0 +1,68 @@
+/* Emptying cards for a request that has run out of patience. */
+#include "fit.h"
+
+static void close_cards(struct ledger *ledger, const struct lease *lease, card_set cards,
+                        int64_t horizon_ms)
+{
+    for (int i = 0; i < ledger->card_count; i++) {
+        struct card *card = &ledger->cards[i];
+        if (cards & CARD_BIT(i) && horizon_ms < card->horizon_ms) {
+            card->horizon_ms = horizon_ms;
+            card->draining_for = lease->id;
+        }
+    }
+}
+
+/* Takes out of `loads` the leases that end next after `after_ms`, and returns when that is. */
+static int64_t pass_next_end(const struct ledger *ledger, struct load *loads, int64_t after_ms)
+{
+    int64_t next_ms = NEVER;
+    const struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        int64_t end_ms = lease_end_ms(ledger, lease);
+        if (!lease->parent && end_ms > after_ms)
+            next_ms = least(next_ms, end_ms);
+    }
+
+    DL_FOREACH (ledger->leases, lease) {
+        if (lease->parent || next_ms == NEVER || lease_end_ms(ledger, lease) != next_ms)
+            continue;
+        FOR_EACH_SLOT (slot, lease) {
+            struct load *load = &loads[lease->shares[slot].card->number];
+            load->taken_bytes -= lease->shares[slot].sums.promised_bytes;
+            load->leases--;
+            load->sole_leases -= lease->request.whole;
+        }
+    }
+    return next_ms;
+}
+
+/*
+ * Where declared times show when and where the request can start, only those cards drain, and they
+ * still take what will be gone by then. Otherwise every card that could take it drains: picking one
+ * might pick the one whose job never ends. It returns the cards that could take it.
+ */
+card_set drain_for(struct ledger *ledger, const struct lease *lease, card_set among)
+{
+    struct load loads[MAX_GPUS];
+    struct plan plan;
+
+    view_loads(ledger, lease, VIEW_NO_LEASES, loads);
+    if (!place(ledger, lease, loads, among, &plan))
+        return 0; /* Outsiders are in its way, and draining would not move them. */
+    card_set candidates = cards_that_fit(ledger, lease, loads, among);
+
+    view_loads(ledger, lease, VIEW_NOW, loads);
+    for (int64_t at_ms = ledger->now_ms - 1; at_ms != NEVER;
+         at_ms = pass_next_end(ledger, loads, at_ms)) {
+        if (place(ledger, lease, loads, among, &plan)) {
+            card_set chosen = 0;
+            FOR_EACH_SLOT (slot, lease)
+                chosen |= CARD_BIT(plan.cards[slot]);
+            close_cards(ledger, lease, chosen, at_ms);
+            return candidates;
+        }
+    }
+    close_cards(ledger, lease, candidates, ledger->now_ms);
+    return candidates;
+}

@@ -1,0 +1,67 @@
+/* Whether a request or a job's growth would fit, and where. No lease changes its state here. */
+#pragma once
+
+#include "broker/core/books/books.h"
+
+/* placement.c */
+
+/* How full a card is, or would be. */
+struct load {
+    int64_t capacity_bytes, taken_bytes;
+    int leases, sole_leases;
+    bool closed; /* it takes nothing now */
+    bool absent; /* the parent has no part of it */
+};
+
+enum view {
+    VIEW_NOW = 0,
+    VIEW_NO_LEASES = 1 << 0,
+    VIEW_NO_OUTSIDERS = 1 << 1,
+    VIEW_EMPTY = VIEW_NO_LEASES | VIEW_NO_OUTSIDERS,
+};
+
+struct plan {
+    int cards[MAX_LEASE_GPUS];
+};
+
+void view_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
+                struct load *loads);
+bool place(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
+           card_set among, struct plan *plan);
+card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
+                        const struct load *loads, card_set among);
+void find_shortfall(const struct ledger *ledger, const struct lease *lease, enum view view,
+                    card_set among, struct reason *reason);
+
+void size_automatically(struct ledger *ledger, struct lease *lease);
+int64_t context_room(const struct ledger *ledger, const struct lease *lease,
+                     const struct card *card);
+int64_t context_credit(const struct card *card, uint32_t pid, int64_t room_bytes);
+bool yields_to_paused(const struct ledger *ledger, const struct lease *lease);
+
+/* quota_fit.c */
+bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum holding holding,
+                  card_set *cards, struct reason *reason);
+
+/* card_order.c */
+
+/* Puts the plan's cards in the job's order, unless a size would then not fit its card. */
+void order_cards(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
+                 struct plan *plan);
+
+/* backfill.c */
+card_set drain_for(struct ledger *ledger, const struct lease *lease, card_set among);
+
+/* sizing.c */
+void size_automatically(struct ledger *ledger, struct lease *lease);
+
+/* growth.c */
+struct reason ceiling_reason(const struct ledger *ledger, const struct lease *lease, int slot);
+int64_t card_room_to_grow(const struct ledger *ledger, const struct lease *lease, int slot,
+                          struct reason *reason);
+int64_t quota_room_to_grow(const struct ledger *ledger, const struct lease *lease,
+                           struct reason *reason);
+int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
+                           struct reason *reason);
+void note_allowance(const struct ledger *ledger, struct lease *lease, int slot);
+int64_t quota_per_card(const struct ledger *ledger, const struct lease *lease, enum view view);

@@ -1,0 +1,135 @@
+/*
+ * Room for a granted lease to have more than it has: a job that bursts, a resize, another context.
+ * None of these waits in the queue, so none may take what the queue is keeping for someone.
+ */
+#include "fit.h"
+
+static int64_t kept_for(uint64_t waiter_id, int64_t room_bytes, struct reason *reason)
+{
+    if (!waiter_id || room_bytes <= 0)
+        return room_bytes;
+    reason->cause = CAUSE_DRAINING;
+    reason->lease_id = waiter_id;
+    reason->available = 0;
+    return 0;
+}
+
+/* Like the quota's room, this is negative when more than all is taken. */
+int64_t card_room_to_grow(const struct ledger *ledger, const struct lease *lease, int slot,
+                          struct reason *reason)
+{
+    const struct card *card = lease->shares[slot].card;
+    const struct share *whole = lease->parent ? parent_share(lease, slot) : NULL;
+    int64_t limit_bytes = whole ? whole->bytes : leasable_bytes(card);
+    int64_t room_bytes =
+        limit_bytes - (whole ? whole->taken_bytes : card->promised_bytes + card->outside_bytes);
+
+    *reason = (struct reason){.cause = whole                               ? CAUSE_PARENT
+                                       : card->outside_bytes > NOISE_BYTES ? CAUSE_OUTSIDE
+                                                                           : CAUSE_LEASED,
+                              .limit = limit_bytes,
+                              .available = most(0, room_bytes),
+                              .card = card,
+                              .slot = slot};
+    if (card_is_closed_to(card, lease)) {
+        reason->cause = CAUSE_DRIVER;
+        return least(0, room_bytes);
+    }
+    if (whole)
+        return kept_for(room_held_for(ledger, lease), room_bytes, reason);
+    bool draining = !(cards_open_to(ledger, lease) & CARD_BIT(card->number));
+    return kept_for(draining ? card->draining_for : 0, room_bytes, reason);
+}
+
+int64_t quota_room_to_grow(const struct ledger *ledger, const struct lease *lease,
+                           struct reason *reason)
+{
+    if (lease->parent)
+        return MAX_BYTES;
+    int64_t room_bytes = quota_room_bytes(ledger, lease->user, HOLDING_NOW, reason);
+    return kept_for(room_held_for(ledger, lease), least(room_bytes, MAX_BYTES), reason);
+}
+
+/* What stops the job for good, and at how many bytes on this card. */
+struct reason ceiling_reason(const struct ledger *ledger, const struct lease *lease, int slot)
+{
+    const struct share *share = &lease->shares[slot];
+    struct reason tightest = {.cause = CAUSE_OVER_LEASE, .limit = lease->request.max_bytes};
+    struct reason card = {.cause = CAUSE_TOO_LARGE, .limit = leasable_bytes(share->card)};
+    struct reason quota = {.limit = NO_LIMIT};
+
+    if (lease->parent) {
+        card = (struct reason){.cause = CAUSE_PARENT, .limit = parent_share(lease, slot)->bytes};
+    } else {
+        quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &quota);
+        FOR_EACH_SLOT (other, lease)
+            quota.limit -= other == slot ? 0 : lease->shares[other].bytes;
+    }
+    if (card.limit < tightest.limit)
+        tightest = card;
+    if (quota.limit < tightest.limit)
+        tightest = quota;
+    tightest.limit = most(tightest.limit, share->bytes);
+    tightest.available = 0;
+    return tightest;
+}
+
+int64_t quota_per_card(const struct ledger *ledger, const struct lease *lease, enum view view)
+{
+    if (lease->parent)
+        return MAX_BYTES;
+    struct reason tightest;
+    int64_t bytes = quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &tightest);
+    if (!(view & VIEW_NO_OUTSIDERS))
+        bytes -= lease->user->outside_bytes;
+    return bytes / lease->request.count;
+}
+
+/*
+ * Programs size themselves by this, so it rests on nothing that differs between two runs of a
+ * command: not on a learned size, on growth, or on other leases. That is why the quota is split
+ * evenly, though one card may grow into what the others leave of it.
+ */
+struct shown_card lease_shown_card(const struct ledger *ledger, const struct lease *lease, int slot)
+{
+    const struct share *share = &lease->shares[slot];
+    int64_t ceiling_bytes = ceiling_reason(ledger, lease, slot).limit;
+    int64_t attainable_bytes = ceiling_bytes;
+    if (!lease->parent) {
+        ceiling_bytes = least(ceiling_bytes, quota_per_card(ledger, lease, VIEW_EMPTY));
+        attainable_bytes = least(leasable_bytes(share->card) - share->card->outside_bytes,
+                                 quota_per_card(ledger, lease, VIEW_NO_LEASES));
+    }
+    ceiling_bytes = most(ceiling_bytes, share->bytes);
+    return (struct shown_card){ceiling_bytes, clamp(attainable_bytes, share->bytes, ceiling_bytes)};
+}
+
+/* The most that the job may have on this card now. */
+int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
+                           struct reason *reason)
+{
+    const struct share *share = &lease->shares[slot];
+    if (lease->request.max_bytes <= share->bytes)
+        return share->bytes;
+
+    struct reason quota;
+    int64_t room_bytes = card_room_to_grow(ledger, lease, slot, reason);
+    int64_t quota_bytes = quota_room_to_grow(ledger, lease, &quota);
+    if (quota_bytes < room_bytes) {
+        room_bytes = quota_bytes;
+        *reason = quota;
+    }
+    return most(share->bytes,
+                least(lease->request.max_bytes, share->sums.promised_bytes + room_bytes));
+}
+
+/* What was rightly taken stays allowed until it is given back, whatever has changed since. */
+void note_allowance(const struct ledger *ledger, struct lease *lease, int slot)
+{
+    struct share *share = &lease->shares[slot];
+    struct reason obstacle;
+    int64_t limit_bytes =
+        share->taken_bytes > share->bytes ? growth_limit_bytes(ledger, lease, slot, &obstacle) : 0;
+    share->allowed_bytes =
+        most(share->bytes, least(share->taken_bytes, most(share->allowed_bytes, limit_bytes)));
+}

@@ -1,0 +1,276 @@
+/* Which cards a request fits, and which of them it should get. */
+#include <string.h>
+
+#include "fit.h"
+
+/* A context that the process has already made is outside use now, and will be in its room. */
+int64_t context_credit(const struct card *card, uint32_t pid, int64_t room_bytes)
+{
+    for (size_t i = 0; room_bytes && i < card->outsider_count; i++) {
+        const struct outsider *outsider = &card->outsiders[i];
+        if (outsider->pid == pid)
+            return least(card->outside_bytes, outsider->bytes == UNKNOWN_BYTES
+                                                  ? room_bytes
+                                                  : least(room_bytes, outsider->bytes));
+    }
+    return 0;
+}
+
+/*
+ * Paused jobs go ahead of new work. One who holds a buffer is not new, and may be who they wait
+ * for.
+ */
+bool yields_to_paused(const struct ledger *ledger, const struct lease *lease)
+{
+    return lease->state == STATE_WAITING && !is_overdue(ledger, lease) &&
+           !requester_holds_buffer(ledger, lease);
+}
+
+int64_t context_room(const struct ledger *ledger, const struct lease *lease,
+                     const struct card *card)
+{
+    if (lease->request.kind != KIND_BUFFER || lease->parent ||
+        other_buffer_on(ledger, lease, requester(lease), card))
+        return 0;
+    return card->traits.context_bytes;
+}
+
+/* A buffer makes a job grow, as any other allocation does. */
+static int64_t parent_capacity_bytes(const struct ledger *ledger, const struct lease *parent,
+                                     int slot, enum view view)
+{
+    return view == VIEW_EMPTY ? ceiling_reason(ledger, parent, slot).limit
+                              : growth_limit_bytes(ledger, parent, slot, &(struct reason){0});
+}
+
+static struct load parent_load(const struct ledger *ledger, const struct lease *lease,
+                               const struct card *card, enum view view)
+{
+    int slot = lease_slot_on(lease->parent, card);
+    if (slot < 0)
+        return (struct load){.closed = true, .absent = true};
+    const struct share *share = &lease->parent->shares[slot];
+    int64_t taken_bytes = share->taken_bytes;
+    if (share->children_wanted_bytes && yields_to_paused(ledger, lease))
+        taken_bytes += share->children_wanted_bytes;
+    return (struct load){
+        .capacity_bytes = parent_capacity_bytes(ledger, lease->parent, slot, view),
+        .taken_bytes = view & VIEW_NO_LEASES ? 0 : taken_bytes,
+        .closed = view != VIEW_EMPTY && card_is_closed_to(card, lease),
+    };
+}
+
+static struct load card_load(const struct ledger *ledger, const struct lease *lease,
+                             const struct card *card, enum view view)
+{
+    /* Room that the requester already has would go with its other buffers. */
+    int64_t room_bytes = view & VIEW_NO_LEASES && lease->request.kind == KIND_BUFFER
+                             ? card->traits.context_bytes
+                             : context_room(ledger, lease, card);
+    struct load load = {
+        .capacity_bytes = most(0, leasable_bytes(card) - room_bytes),
+        .closed = view != VIEW_EMPTY && card_is_closed_to(card, lease),
+    };
+    if (!(view & VIEW_NO_OUTSIDERS)) {
+        int64_t outside_bytes =
+            card->outside_bytes - context_credit(card, requester(lease), room_bytes);
+        load.capacity_bytes -= outside_bytes;
+
+        if (lease->request.whole && outside_bytes > tolerated_bytes(card))
+            load.closed = true;
+    }
+    if (!(view & VIEW_NO_LEASES)) {
+        load.taken_bytes = card->promised_bytes;
+        if (card->wanted_bytes && yields_to_paused(ledger, lease))
+            load.taken_bytes += card->wanted_bytes;
+        load.leases = card->leases;
+        load.sole_leases = card->sole_leases;
+    }
+    return load;
+}
+
+void view_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
+                struct load *loads)
+{
+    for (int i = 0; i < ledger->card_count; i++)
+        loads[i] = lease->parent ? parent_load(ledger, lease, &ledger->cards[i], view)
+                                 : card_load(ledger, lease, &ledger->cards[i], view);
+}
+
+/* What the request could have on the card, or -1 if it cannot go there at all. */
+static int64_t space(const struct lease *lease, const struct card *card, const struct load *load)
+{
+    bool alone = lease->request.whole || card->traits.one_context;
+    if (load->closed || load->sole_leases || (alone && load->leases))
+        return -1;
+    return load->capacity_bytes - load->taken_bytes;
+}
+
+static bool fits(const struct ledger *ledger, const struct lease *lease, int slot,
+                 const struct load *loads, int number)
+{
+    return lease->request.slots[slot].allowed & ~lease->too_small & CARD_BIT(number) &&
+           space(lease, &ledger->cards[number], &loads[number]) >=
+               most(1, lease->request.slots[slot].bytes);
+}
+
+card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
+                        const struct load *loads, card_set among)
+{
+    card_set cards = 0;
+    for (int i = 0; i < ledger->card_count; i++)
+        for (int slot = 0; among & ~cards & CARD_BIT(i) && slot < lease->request.count; slot++)
+            if (fits(ledger, lease, slot, loads, i))
+                cards |= CARD_BIT(i);
+    return cards;
+}
+
+/* Lower is better. */
+struct score {
+    int64_t busy, spare_bytes;
+};
+
+static struct score score_card(const struct ledger *ledger, const struct load *loads, int number)
+{
+    const struct card *card = &ledger->cards[number];
+    int64_t free_bytes = loads[number].capacity_bytes - loads[number].taken_bytes;
+    if (ledger->settings.pack)
+        return (struct score){0, free_bytes};
+
+    /* Jobs on one card share its cores, and a program too small to be a job is no rival. */
+    int64_t busy = loads[number].leases;
+    for (size_t i = 0; i < card->outsider_count; i++) {
+        int64_t bytes = card->outsiders[i].bytes;
+        busy += bytes == UNKNOWN_BYTES || bytes > card->traits.context_bytes;
+    }
+    return (struct score){busy, -free_bytes};
+}
+
+static bool is_better(struct score a, struct score b)
+{
+    return a.busy != b.busy ? a.busy < b.busy : a.spare_bytes < b.spare_bytes;
+}
+
+static void slots_largest_first(const struct request *request, int *order)
+{
+    for (int slot = 0; slot < request->count; slot++) {
+        int i = slot;
+        for (; i > 0 && request->slots[order[i - 1]].bytes < request->slots[slot].bytes; i--)
+            order[i] = order[i - 1];
+        order[i] = slot;
+    }
+}
+
+/* A card that fits a size fits every smaller one, so choosing for the largest first never fails
+ * where another order would succeed. */
+static bool place_among(const struct ledger *ledger, const struct lease *lease,
+                        const struct load *loads, card_set among, struct plan *plan,
+                        struct score *total)
+{
+    int order[MAX_LEASE_GPUS];
+    slots_largest_first(&lease->request, order);
+    *total = (struct score){0};
+
+    FOR_EACH_SLOT (rank, lease) {
+        int best = -1;
+        struct score best_score = {0};
+        for (int i = 0; i < ledger->card_count; i++) {
+            if (!(among & CARD_BIT(i)) || !fits(ledger, lease, order[rank], loads, i))
+                continue;
+            struct score score = score_card(ledger, loads, i);
+            if (best < 0 || is_better(score, best_score)) {
+                best = i;
+                best_score = score;
+            }
+        }
+        if (best < 0)
+            return false;
+        plan->cards[order[rank]] = best;
+        among &= ~CARD_BIT(best);
+        total->busy += best_score.busy;
+        total->spare_bytes += best_score.spare_bytes;
+    }
+    return true;
+}
+
+static card_set cards_like(const struct ledger *ledger, const struct card *card)
+{
+    card_set cards = 0;
+    for (int i = 0; i < ledger->card_count; i++)
+        if (ledger->cards[i].spec.total_bytes == card->spec.total_bytes &&
+            strcmp(ledger->cards[i].spec.model, card->spec.model) == 0)
+            cards |= CARD_BIT(i);
+    return cards;
+}
+
+bool place(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
+           card_set among, struct plan *plan)
+{
+    struct score best;
+    if (!place_among(ledger, lease, loads, among, plan, &best))
+        return false;
+
+    /* A job on several cards runs at the pace of the slowest, so any plan of one model wins. */
+    bool of_one_model = false;
+    for (int i = 0; lease->request.count > 1 && i < ledger->card_count; i++) {
+        if (!(among & CARD_BIT(i)))
+            continue;
+        card_set model = among & cards_like(ledger, &ledger->cards[i]);
+        among &= ~model;
+        struct plan other;
+        struct score score;
+        if (place_among(ledger, lease, loads, model, &other, &score) &&
+            (!of_one_model || is_better(score, best))) {
+            of_one_model = true;
+            *plan = other;
+            best = score;
+        }
+    }
+    return true;
+}
+
+/* Gives each size the roomiest card left, and describes the first that falls short. */
+void find_shortfall(const struct ledger *ledger, const struct lease *lease, enum view view,
+                    card_set among, struct reason *reason)
+{
+    struct load loads[MAX_GPUS];
+    struct load empty[MAX_GPUS];
+    int order[MAX_LEASE_GPUS];
+    view_loads(ledger, lease, view, loads);
+    view_loads(ledger, lease, VIEW_EMPTY, empty);
+    slots_largest_first(&lease->request, order);
+    *reason = (struct reason){0};
+
+    FOR_EACH_SLOT (rank, lease) {
+        int slot = order[rank];
+        int best = -1;
+        int64_t best_bytes = 0;
+        for (int i = 0; i < ledger->card_count; i++) {
+            if (!(among & lease->request.slots[slot].allowed & CARD_BIT(i)) || loads[i].absent ||
+                (view != VIEW_EMPTY && !fits(ledger, lease, slot, empty, i)))
+                continue;
+            int64_t bytes = space(lease, &ledger->cards[i], &loads[i]);
+            if (best < 0 || bytes > best_bytes) {
+                best = i;
+                best_bytes = bytes;
+            }
+        }
+        if (best < 0) {
+            *reason = (struct reason){.cause = CAUSE_TOO_FEW_GPUS,
+                                      .requested = lease->request.count,
+                                      .limit = rank,
+                                      .available = rank};
+            return;
+        }
+        if (!fits(ledger, lease, slot, loads, best)) {
+            reason->card = &ledger->cards[best];
+            reason->slot = slot;
+            reason->limit = empty[best].capacity_bytes;
+            reason->requested =
+                lease->request.whole ? reason->limit : lease->request.slots[slot].bytes;
+            reason->available = most(0, best_bytes);
+            return;
+        }
+        among &= ~CARD_BIT(best);
+    }
+}

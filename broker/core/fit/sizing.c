@@ -1,0 +1,137 @@
+/*
+ * The size of a job that gives none, and the cards that it may have. Both are worked out afresh for
+ * as long as the job waits. What was learned only chooses among sizes that could be granted.
+ */
+#include <stdlib.h>
+
+#include "fit.h"
+
+/* Cards of one model differ a little in what they can lease: by less than one part in this. */
+#define LIKE_CARD_PARTS 32
+
+/* What its quota and its own most allow it on each card. */
+static int64_t allowance_bytes(const struct ledger *ledger, const struct lease *lease,
+                               enum view view)
+{
+    return least(quota_per_card(ledger, lease, view),
+                 lease->request.max_bytes ? lease->request.max_bytes : MAX_BYTES);
+}
+
+/* The largest size that `among` could give the request on each of its cards. */
+static int64_t largest_bytes(const struct lease *lease, const struct load *loads, int card_count,
+                             card_set among)
+{
+    int64_t bytes = INT64_MAX;
+    FOR_EACH_SLOT (slot, lease) {
+        int best = -1;
+        for (int i = 0; i < card_count; i++)
+            if (among & lease->request.slots[slot].allowed & CARD_BIT(i) && !loads[i].closed &&
+                (best < 0 || loads[i].capacity_bytes > loads[best].capacity_bytes))
+                best = i;
+        if (best < 0)
+            return 0;
+        bytes = least(bytes, loads[best].capacity_bytes);
+        among &= ~CARD_BIT(best);
+    }
+    return bytes;
+}
+
+/* What a job is offered when nothing is known of it. */
+struct offer {
+    card_set cards;
+    int64_t bytes;      /* that every one of them could give */
+    int64_t most_bytes; /* that the largest could */
+};
+
+static struct offer make_offer(const struct ledger *ledger, const struct lease *lease,
+                               const struct load *empty, int64_t card_bytes)
+{
+    struct offer offer = {.most_bytes =
+                              least(card_bytes, allowance_bytes(ledger, lease, VIEW_EMPTY))};
+    int64_t floor_bytes = least(offer.most_bytes, card_bytes - card_bytes / LIKE_CARD_PARTS);
+    card_set allowed = 0;
+    FOR_EACH_SLOT (slot, lease)
+        allowed |= lease->request.slots[slot].allowed;
+
+    offer.bytes = offer.most_bytes;
+    for (int i = 0; i < ledger->card_count; i++) {
+        if (allowed & CARD_BIT(i) && !empty[i].absent && empty[i].capacity_bytes >= floor_bytes) {
+            offer.cards |= CARD_BIT(i);
+            offer.bytes = least(offer.bytes, empty[i].capacity_bytes);
+        }
+    }
+    return offer;
+}
+
+/* The run to size it by, or NULL. It notes in the request where that came from. */
+static const struct past_run *recall_run(struct lease *lease)
+{
+    struct request *request = &lease->request;
+    const struct past_run *run = estimate_best_run(lease->estimates[KEY_EXACT]);
+    request->sizing = SIZING_LEARNED;
+    if (!run) {
+        run = estimate_best_run(lease->estimates[KEY_SIMILAR]);
+        request->sizing = run ? SIZING_SIMILAR : SIZING_FIRST_RUN;
+    }
+    request->learned_peak_bytes = run ? most(run->peak_bytes, run->needed_bytes) : 0;
+    return run;
+}
+
+/* Those of which outsiders leave less than that. One that is out of service cannot be judged. */
+static card_set cards_with_less(const struct load *loads, int card_count, int64_t bytes)
+{
+    card_set cards = 0;
+    for (int i = 0; i < card_count; i++)
+        if (!loads[i].closed && loads[i].capacity_bytes < bytes)
+            cards |= CARD_BIT(i);
+    return cards;
+}
+
+static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *lease)
+{
+    struct load empty[MAX_GPUS], beside_outsiders[MAX_GPUS];
+    int count = ledger->card_count;
+    view_loads(ledger, lease, VIEW_EMPTY, empty);
+    view_loads(ledger, lease, VIEW_NO_LEASES, beside_outsiders);
+    struct offer offer =
+        make_offer(ledger, lease, empty, largest_bytes(lease, empty, count, ALL_CARDS));
+
+    const struct past_run *run = recall_run(lease);
+    int64_t proven_bytes = estimate_proven_bytes(lease->estimates[KEY_EXACT]);
+    if (proven_bytes > offer.most_bytes)
+        proven_bytes = 0; /* It cannot have that again, so there is nothing to wait for. */
+    int64_t bytes = most(run ? least(run->next_bytes, offer.bytes) : offer.bytes, proven_bytes);
+
+    /*
+     * An outsider may never leave, so a first run makes do with half of its offer: on those cards,
+     * or else on smaller ones. Every run keeps to the same cards, wherever a learned size would
+     * fit.
+     */
+    card_set cards = offer.cards;
+    int64_t half_bytes = offer.bytes / 2;
+    int64_t any_card_bytes = largest_bytes(lease, beside_outsiders, count, ALL_CARDS);
+    if (any_card_bytes >= half_bytes) {
+        if (largest_bytes(lease, beside_outsiders, count, cards) < half_bytes)
+            cards = make_offer(ledger, lease, empty, any_card_bytes).cards;
+        cards &= ~cards_with_less(beside_outsiders, count, half_bytes);
+    }
+
+    int64_t left_bytes = least(allowance_bytes(ledger, lease, VIEW_NO_LEASES),
+                               largest_bytes(lease, beside_outsiders, count, cards));
+    bool makes_do = left_bytes >= most(bytes / 2, proven_bytes);
+    lease->too_small = ~(makes_do ? cards : offer.cards);
+    return makes_do ? least(bytes, left_bytes) : bytes;
+}
+
+void size_automatically(struct ledger *ledger, struct lease *lease)
+{
+    if (lease->request.sizing == SIZING_GIVEN)
+        return;
+    enum sizing old_sizing = lease->request.sizing;
+    int64_t old_bytes = lease->shares[0].bytes;
+    int64_t bytes = most(1, choose_size_and_cards(ledger, lease));
+    FOR_EACH_SLOT (slot, lease)
+        lease->shares[slot].bytes = lease->request.slots[slot].bytes = bytes;
+    if (lease->request.sizing != old_sizing || llabs(bytes - old_bytes) > bytes / 16)
+        mark_changed(ledger, lease, CHANGED_VIEW);
+}

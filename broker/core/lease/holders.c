@@ -1,0 +1,59 @@
+/* The processes of a lease: how they come, and what follows when they go. */
+#include <stdlib.h>
+
+#include "lease.h"
+
+struct holder *ledger_adopt(struct ledger *ledger, struct lease *lease, struct process process,
+                            bool supervisor)
+{
+    struct holder *holder =
+        calloc(1, sizeof(*holder) + (size_t)lease->request.count * sizeof(struct draw));
+    if (!holder)
+        return NULL;
+    holder->process = process;
+    holder->supervisor = supervisor;
+    holder->lease = lease;
+    DL_APPEND(lease->holders, holder);
+    DL_APPEND2(ledger->holders_by_pid[process.pid % PID_BUCKETS], holder, prev_alike, next_alike);
+    lease->user->processes++;
+    mark_changed(ledger, lease, CHANGED_RECORD);
+    return holder;
+}
+
+void holder_free(struct ledger *ledger, struct holder *holder)
+{
+    shortfall_keep(holder);
+    DL_DELETE(holder->lease->holders, holder);
+    DL_DELETE2(ledger->holders_by_pid[holder->process.pid % PID_BUCKETS], holder, prev_alike,
+               next_alike);
+    holder->lease->user->processes--;
+    free(holder);
+}
+
+void holders_free(struct ledger *ledger, struct lease *lease)
+{
+    struct holder *holder;
+    struct holder *next;
+    DL_FOREACH_SAFE (lease->holders, holder, next)
+        holder_free(ledger, holder);
+}
+
+struct holder *ledger_readopt(struct ledger *ledger, struct lease *lease, const struct holder *old)
+{
+    struct holder *holder = ledger_adopt(ledger, lease, old->process, old->supervisor);
+    if (holder && lease->state == STATE_GRANTED)
+        holder->room_bytes = old->room_bytes;
+    return holder;
+}
+
+struct holder *ledger_join(struct ledger *ledger, struct lease *lease, struct process process)
+{
+    struct holder *holder = lease_holder(lease, process.pid);
+    return holder ? holder : ledger_adopt(ledger, lease, process, false);
+}
+
+void ledger_note_success(struct lease *lease, uint32_t pid)
+{
+    const struct holder *holder = lease_holder(lease, pid);
+    lease->succeeded |= holder && holder->supervisor;
+}

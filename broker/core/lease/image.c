@@ -1,0 +1,82 @@
+/* A lease as it is remembered, and its way back into a ledger. */
+#include "lease.h"
+
+void lease_image(const struct lease *lease, struct lease_image *image)
+{
+    bool placed = lease->granted_ms != 0;
+    *image = (struct lease_image){
+        .id = lease->id,
+        .request = lease->request,
+        .state = lease->state == STATE_PREPARING ? STATE_WAITING : lease->state,
+        .outcome = lease->outcome,
+        .reason = lease->reason,
+        .must_stop = lease->must_stop,
+        .closing = lease->closing,
+        .submitted_ms = lease->submitted_ms,
+        .granted_ms = lease->granted_ms,
+        .meter = lease->meter,
+    };
+    image->reason.card = NULL;
+    FOR_EACH_SLOT (slot, lease) {
+        const struct share *share = &lease->shares[slot];
+        image->shares[slot].card = placed ? share->card->number : -1;
+        image->shares[slot].bytes = share->bytes;
+        image->shares[slot].room_bytes = share->room_bytes;
+        image->shares[slot].peak_bytes = share->peak_bytes;
+    }
+}
+
+struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image)
+{
+    struct lease *lease = lease_create(ledger, image->id, &image->request);
+    if (!lease)
+        return NULL;
+    lease->submitted_ms = image->submitted_ms;
+    lease->settled = true;
+    ledger->recheck_queue = true;
+    if (image->state == STATE_WAITING)
+        return lease;
+
+    FOR_EACH_SLOT (slot, lease) {
+        struct share *share = &lease->shares[slot];
+        share->card = &ledger->cards[image->shares[slot].card];
+        share->bytes = image->shares[slot].bytes;
+        share->room_bytes = image->shares[slot].room_bytes;
+        share->peak_bytes = image->shares[slot].peak_bytes;
+    }
+    lease->granted_ms = image->granted_ms;
+    lease->outcome = image->outcome;
+    lease->reason = image->reason;
+    lease->must_stop = image->must_stop;
+    lease->closing = image->closing;
+    if (lease->request.kind == KIND_BUFFER)
+        lease->buffer = BUFFER_ADOPTED;
+    lease_move(ledger, lease, STATE_PREPARING);
+    lease_move(ledger, lease, STATE_GRANTED);
+    lease->meter = image->meter;
+    return lease;
+}
+
+static void keep_room_for_the_living(struct ledger *ledger, struct lease *lease)
+{
+    lease->shares[0].room_bytes = 0;
+    const struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        lease->shares[0].room_bytes += holder->room_bytes;
+    books_update(ledger, lease);
+}
+
+void ledger_end_the_abandoned(struct ledger *ledger)
+{
+    for (struct lease *lease = ledger->by_id; lease; lease = lease->hh.next) {
+        if (lease->holders && lease->buffer == BUFFER_ADOPTED)
+            keep_room_for_the_living(ledger, lease);
+        if (lease->holders)
+            continue;
+        if (lease->state == STATE_WAITING)
+            lease_end(ledger, lease, OUTCOME_CANCELLED);
+        else if (lease->state == STATE_GRANTED &&
+                 (lease->request.kind != KIND_RESERVATION || lease->closing))
+            lease_close(ledger, lease, OUTCOME_EXITED);
+    }
+}

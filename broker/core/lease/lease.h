@@ -1,0 +1,38 @@
+/* A lease's states, its processes, and its rank while it waits. */
+#pragma once
+
+#include "broker/core/fit/fit.h"
+
+/* states.c */
+struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request);
+void lease_free(struct ledger *ledger, struct lease *lease);
+void lease_move(struct ledger *ledger, struct lease *lease, enum state state);
+void lease_set_reason(struct ledger *ledger, struct lease *lease, const struct reason *reason);
+void lease_grant(struct ledger *ledger, struct lease *lease);
+void lease_requeue(struct ledger *ledger, struct lease *lease);
+void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome);
+void lease_close(struct ledger *ledger, struct lease *lease, enum outcome outcome);
+void lease_finish_if_returned(struct ledger *ledger, struct lease *lease);
+void lease_stop(struct ledger *ledger, struct lease *lease, enum outcome outcome,
+                const struct reason *reason);
+void lease_expire_if_due(struct ledger *ledger, struct lease *lease);
+void admit(struct ledger *ledger, struct lease *lease, const struct plan *plan);
+void idle_note_work(struct ledger *ledger, struct lease *lease);
+void forget_silent_pauses(struct ledger *ledger, struct lease *lease);
+
+/* holders.c */
+void holder_free(struct ledger *ledger, struct holder *holder);
+void holders_free(struct ledger *ledger, struct lease *lease);
+
+/* context_reserve.c */
+void give_context_room(struct lease *lease, struct holder *holder, int64_t room_bytes);
+void pass_on_room(struct ledger *ledger, struct lease *lease, struct holder *holder);
+
+/* waitlist.c */
+void order_enter(struct ledger *ledger, struct lease *lease);
+void order_welcome(struct ledger *ledger, struct lease *lease);
+void order_leave(struct ledger *ledger, struct lease *lease);
+void order_refresh(struct ledger *ledger, bool everyone);
+void order_note_admission(struct ledger *ledger, const struct lease *lease);
+int order_compare(const struct place *a, const struct place *b);
+uint32_t order_position(const struct ledger *ledger, const struct lease *lease);

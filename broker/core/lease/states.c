@@ -1,0 +1,305 @@
+/* The states of a lease, and the moves between them. */
+#include <stdlib.h>
+
+#include "lease.h"
+
+#define TO(state) (1U << (state))
+
+static const unsigned allowed_moves[] = {
+    [STATE_WAITING] = TO(STATE_PREPARING) | TO(STATE_ENDED),
+    [STATE_PREPARING] = TO(STATE_GRANTED) | TO(STATE_WAITING) | TO(STATE_RELEASING),
+    [STATE_GRANTED] = TO(STATE_RELEASING),
+    [STATE_RELEASING] = TO(STATE_ENDED),
+    [STATE_ENDED] = 0,
+};
+
+static bool make_room_to_search(struct ledger *ledger)
+{
+    if (HASH_COUNT(ledger->by_id) < ledger->stuck_capacity)
+        return true;
+    size_t capacity = 2 * ledger->stuck_capacity + 64;
+    struct lease **stuck = reallocarray(ledger->stuck, capacity, sizeof(struct lease *));
+    if (!stuck)
+        return false;
+    ledger->stuck = stuck;
+    ledger->stuck_capacity = capacity;
+    return true;
+}
+
+static bool is_in_transit(const struct lease *lease)
+{
+    return lease->state == STATE_PREPARING || lease->state == STATE_RELEASING;
+}
+
+static bool is_held(const struct lease *lease)
+{
+    return lease->state == STATE_PREPARING || lease->state == STATE_GRANTED;
+}
+
+static void enter_state(struct ledger *ledger, struct lease *lease, enum state state)
+{
+    lease->state = state;
+    lease->user->all_leases += is_held(lease);
+    if (state != STATE_GRANTED)
+        ledger->queue_stale = true;
+    if (state == STATE_WAITING)
+        order_enter(ledger, lease);
+    if (is_in_transit(lease))
+        DL_APPEND2(ledger->in_transit, lease, prev_unsteady, next_unsteady);
+}
+
+static void leave_state(struct ledger *ledger, struct lease *lease)
+{
+    lease->user->all_leases -= is_held(lease);
+    if (lease->state == STATE_WAITING)
+        order_leave(ledger, lease);
+    if (is_in_transit(lease))
+        DL_DELETE2(ledger->in_transit, lease, prev_unsteady, next_unsteady);
+}
+
+static void unplace(struct lease *lease)
+{
+    FOR_EACH_SLOT (slot, lease)
+        lease->shares[slot] =
+            (struct share){.bytes = lease->request.slots[slot].bytes, .over_since_ms = NEVER};
+}
+
+struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request)
+{
+    struct user *user = ledger_user(ledger, request->uid);
+    if (!user || !make_room_to_search(ledger))
+        return NULL;
+    struct lease *lease = calloc(1, sizeof(*lease) + (size_t)request->count * sizeof(struct share));
+    if (!lease)
+        return NULL;
+    lease->id = id;
+    HASH_ADD(hh, ledger->by_id, id, sizeof(lease->id), lease);
+    if (!lease->hh.tbl) {
+        free(lease);
+        return NULL;
+    }
+
+    lease->request = *request;
+    if (!estimates_attach(ledger, lease)) {
+        lease_free(ledger, lease);
+        return NULL;
+    }
+    lease->user = user;
+    lease->submitted_ms = ledger->now_ms;
+    lease->cursor = lease->submitted_at = next_serial(ledger);
+    unplace(lease);
+
+    lease->parent = ledger_find(ledger, request->parent_id);
+    if (lease->parent)
+        DL_APPEND2(lease->parent->children, lease, prev_sibling, next_sibling);
+    enter_state(ledger, lease, STATE_WAITING);
+    return lease;
+}
+
+void lease_free(struct ledger *ledger, struct lease *lease)
+{
+    holders_free(ledger, lease);
+    estimates_detach(ledger, lease);
+    HASH_DEL(ledger->by_id, lease);
+    free(lease);
+}
+
+void lease_move(struct ledger *ledger, struct lease *lease, enum state state)
+{
+    if (!(allowed_moves[lease->state] & TO(state)))
+        abort(); /* A bug. Stopping is safe: the next daemon adopts every lease. */
+
+    leave_state(ledger, lease);
+    if (state == STATE_PREPARING)
+        DL_APPEND(ledger->leases, lease);
+    else if (lease->booked && (state == STATE_WAITING || state == STATE_ENDED))
+        DL_DELETE(ledger->leases, lease);
+    enter_state(ledger, lease, state);
+    books_update(ledger, lease);
+}
+
+/* The figures follow every sample, so a small change in them alone is no news. */
+void lease_set_reason(struct ledger *ledger, struct lease *lease, const struct reason *reason)
+{
+    const struct reason *old = &lease->reason;
+    bool same = reason->cause == old->cause && reason->card == old->card &&
+                reason->lease_id == old->lease_id && reason->limit == old->limit &&
+                llabs(reason->available - old->available) <= reason->requested / 16;
+    if (same && lease->settled)
+        return;
+    lease->reason = *reason;
+    if (!same)
+        mark_changed(ledger, lease, CHANGED_VIEW);
+}
+
+void admit(struct ledger *ledger, struct lease *lease, const struct plan *plan)
+{
+    lease->admitted_at = next_serial(ledger);
+    FOR_EACH_SLOT (slot, lease) {
+        struct card *card = &ledger->cards[plan->cards[slot]];
+        struct share *share = &lease->shares[slot];
+        share->card = card;
+        if (lease->request.kind == KIND_BUFFER)
+            give_context_room(lease, lease->holders, context_room(ledger, lease, card));
+        if (lease->request.whole)
+            share->bytes = available_bytes(card);
+    }
+    lease->failures = 0;
+    lease_move(ledger, lease, STATE_PREPARING);
+    if (lease->request.kind == KIND_BUFFER && lease->parent)
+        note_allowance(ledger, lease->parent, lease_slot_on(lease->parent, lease->shares[0].card));
+    lease_set_reason(ledger, lease,
+                     &(struct reason){.cause = CAUSE_PREPARING, .card = lease->shares[0].card});
+}
+
+void idle_note_work(struct ledger *ledger, struct lease *lease)
+{
+    for (; lease; lease = lease->parent)
+        lease->idle.worked_ms = ledger->now_ms;
+}
+
+void lease_grant(struct ledger *ledger, struct lease *lease)
+{
+    lease->granted_ms = ledger->now_ms;
+    lease->reason = (struct reason){0};
+    lease->position = 0;
+    if (lease->request.kind == KIND_RESERVATION)
+        holders_free(ledger, lease);
+    lease_move(ledger, lease, STATE_GRANTED);
+    shortfall_note_buffer(ledger, lease);
+    idle_note_work(ledger, lease);
+    mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_DECISION | CHANGED_GRANTED);
+}
+
+void lease_requeue(struct ledger *ledger, struct lease *lease)
+{
+    if (lease->holders)
+        pass_on_room(ledger, lease, lease->holders);
+    lease_move(ledger, lease, STATE_WAITING);
+    ledger->recheck_queue = true; /* The rules may have changed since it was admitted. */
+    unplace(lease);
+}
+
+static void finish(struct ledger *ledger, struct lease *lease)
+{
+    lease_move(ledger, lease, STATE_ENDED);
+    mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_DECISION);
+
+    struct lease *parent = lease->parent;
+    if (!parent)
+        return;
+    DL_DELETE2(parent->children, lease, prev_sibling, next_sibling);
+    lease->parent = NULL;
+    if (lease->granted_ms && parent->request.kind == KIND_RESERVATION)
+        mark_changed(ledger, parent, CHANGED_RECORD); /* Its meter has what the job used. */
+    if (parent->state == STATE_RELEASING)
+        lease_finish_if_returned(ledger, parent);
+    else if (parent->closing && !parent->children)
+        lease_end(ledger, parent, parent->outcome);
+}
+
+void lease_finish_if_returned(struct ledger *ledger, struct lease *lease)
+{
+    if (lease->state != STATE_RELEASING || lease->buffer != BUFFER_NONE || lease->children)
+        return;
+    FOR_EACH_SLOT (slot, lease)
+        if (lease->shares[slot].returning_bytes)
+            return;
+    finish(ledger, lease);
+}
+
+void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome)
+{
+    if (!lease->outcome)
+        lease->outcome = outcome;
+    lease->ended_ms = ledger->now_ms;
+    lease->position = 0;
+    if (lease->state == STATE_WAITING) {
+        shortfall_note_buffer(ledger, lease);
+        holders_free(ledger, lease);
+        finish(ledger, lease);
+        return;
+    }
+
+    struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        pass_on_room(ledger, lease, holder);
+    holders_free(ledger, lease);
+    if (lease->granted_ms) {
+        fairshare_note_lease(ledger, lease->ended_ms - lease->granted_ms);
+        estimates_learn(ledger, lease);
+    }
+    if (lease->buffer == BUFFER_ADOPTED) {
+        struct share *share = &lease->shares[0];
+        books_expect_return(ledger, share, share->bytes + share->room_bytes);
+        lease->buffer = BUFFER_NONE;
+    }
+    lease_move(ledger, lease, STATE_RELEASING);
+    mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD);
+    lease_finish_if_returned(ledger, lease);
+}
+
+/* Lets no more leases be taken out of it, and ends it once those that it has are over. */
+void lease_close(struct ledger *ledger, struct lease *lease, enum outcome outcome)
+{
+    struct lease *child;
+    struct lease *next;
+    DL_FOREACH_SAFE2 (lease->children, child, next, next_sibling) {
+        if (lease_is_waiting(child)) {
+            child->reason = (struct reason){.cause = CAUSE_PARENT};
+            lease_end(ledger, child, OUTCOME_REFUSED);
+        }
+    }
+    if (lease->state != STATE_GRANTED)
+        return;
+    if (!lease->outcome)
+        lease->outcome = outcome;
+    lease->closing = true;
+    mark_changed(ledger, lease, CHANGED_RECORD);
+    if (!lease->children)
+        lease_end(ledger, lease, outcome);
+}
+
+void lease_stop(struct ledger *ledger, struct lease *lease, enum outcome outcome,
+                const struct reason *reason)
+{
+    if (lease->state != STATE_GRANTED || lease->must_stop)
+        return;
+
+    struct lease *child;
+    DL_FOREACH2 (lease->children, child, next_sibling)
+        lease_stop(ledger, child, outcome, reason);
+
+    lease->must_stop = true;
+    lease->outcome = outcome;
+    lease->reason = *reason;
+    mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_DECISION);
+    if (lease->request.kind == KIND_RESERVATION)
+        lease_close(ledger, lease, outcome);
+}
+
+void lease_expire_if_due(struct ledger *ledger, struct lease *lease)
+{
+    if (ledger->now_ms < lease_expiry_ms(lease))
+        return;
+
+    struct reason time_up = {.cause = CAUSE_TIME_LIMIT, .limit = lease->request.time_ms};
+    if (lease->state == STATE_PREPARING)
+        lease_end(ledger, lease, OUTCOME_TIMED_OUT);
+    else if (lease->request.kind == KIND_RESERVATION)
+        lease_close(ledger, lease, OUTCOME_EXPIRED);
+    else
+        lease_stop(ledger, lease, OUTCOME_EXPIRED, &time_up);
+}
+
+void forget_silent_pauses(struct ledger *ledger, struct lease *lease)
+{
+    if (ledger->now_ms < pause_lapse_ms(lease))
+        return;
+    struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        FOR_EACH_SLOT (slot, lease)
+            if (ledger->now_ms >= holder->draws[slot].heard_ms + PAUSE_LAPSE_MS)
+                holder->draws[slot].position.paused_bytes = 0;
+    books_update(ledger, lease);
+}

@@ -1,0 +1,63 @@
+#include "lookup.h"
+
+struct lease *ledger_find(const struct ledger *ledger, uint64_t id)
+{
+    struct lease *lease;
+    HASH_FIND(hh, ledger->by_id, &id, sizeof(id), lease);
+    return lease;
+}
+
+struct lease *ledger_find_slurm_job(const struct ledger *ledger, const struct request *request)
+{
+    for (struct lease *lease = ledger->by_id; lease; lease = lease->hh.next) {
+        if (lease->request.slurm_job_id != request->slurm_job_id ||
+            lease->request.uid != request->uid)
+            continue;
+        /* With no step left, it is what remains of the job's last run before it was requeued. */
+        const struct holder *holder;
+        DL_SEARCH_SCALAR(lease->holders, holder, supervisor, true);
+        if (holder)
+            return lease;
+    }
+    return NULL;
+}
+
+struct holder *lease_holder(const struct lease *lease, uint32_t pid)
+{
+    struct holder *holder;
+    DL_SEARCH_SCALAR(lease->holders, holder, process.pid, pid);
+    return holder;
+}
+
+bool lease_is_waiting(const struct lease *lease)
+{
+    return lease->state == STATE_WAITING || lease->state == STATE_PREPARING;
+}
+
+int lease_slot_on(const struct lease *lease, const struct card *card)
+{
+    FOR_EACH_SLOT (slot, lease)
+        if (lease->shares[slot].card == card)
+            return slot;
+    return -1;
+}
+
+/* On any card, if `card` is NULL. */
+struct lease *other_buffer_on(const struct ledger *ledger, const struct lease *lease, uint32_t pid,
+                              const struct card *card)
+{
+    const struct holder *holder;
+    FOR_EACH_HOLDING (holder, ledger, pid) {
+        struct lease *other = holder->lease;
+        if (other != lease && other->booked && other->request.kind == KIND_BUFFER &&
+            !other->parent && (!card || other->shares[0].card == card))
+            return other;
+    }
+    return NULL;
+}
+
+bool requester_holds_buffer(const struct ledger *ledger, const struct lease *lease)
+{
+    return lease->request.kind == KIND_BUFFER &&
+           other_buffer_on(ledger, lease, requester(lease), NULL);
+}

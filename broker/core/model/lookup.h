@@ -1,0 +1,66 @@
+/* Finding things in the ledger. Nothing here changes it. */
+#pragma once
+
+#include <utlist.h>
+
+#include "model.h"
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name. */
+#define FOR_EACH_SLOT(slot, lease) for (int slot = 0; (slot) < (lease)->request.count; (slot)++)
+
+#define FOR_EACH_IN_TRANSIT(lease, ledger) DL_FOREACH2 ((ledger)->in_transit, lease, next_unsteady)
+
+/* Each of a process's places in a lease, oldest first. */
+#define FOR_EACH_HOLDING(holder, ledger, its_pid)                                       \
+    DL_FOREACH2 ((ledger)->holders_by_pid[(its_pid) % PID_BUCKETS], holder, next_alike) \
+        if ((holder)->process.pid == (its_pid))
+
+struct lease *ledger_find(const struct ledger *ledger, uint64_t id);
+struct holder *lease_holder(const struct lease *lease, uint32_t pid);
+bool lease_is_waiting(const struct lease *lease);
+
+/* Which of its shares is on the card, or -1. */
+int lease_slot_on(const struct lease *lease, const struct card *card);
+
+/* The lease that another step of the same Slurm job supervises, or NULL. */
+struct lease *ledger_find_slurm_job(const struct ledger *ledger, const struct request *request);
+
+struct lease *other_buffer_on(const struct ledger *ledger, const struct lease *lease, uint32_t pid,
+                              const struct card *card);
+bool requester_holds_buffer(const struct ledger *ledger, const struct lease *lease);
+
+static inline struct lease *lease_at(const struct place *place)
+{
+    return (struct lease *)((const char *)place - offsetof(struct lease, place));
+}
+
+/* The overdue request for which the room in this one's parent, or else in its quota, is kept. */
+static inline uint64_t room_held_for(const struct ledger *ledger, const struct lease *lease)
+{
+    if (!lease->parent)
+        return lease->user->line_held_for;
+    return lease->parent->held_at == ledger->pass_at ? lease->parent->held_for : 0;
+}
+
+/* This much outside use, such as a display server's, does not stop a card from being whole. */
+static inline int64_t tolerated_bytes(const struct card *card)
+{
+    return most(card->spec.headroom_bytes, NOISE_BYTES);
+}
+
+static inline uint32_t requester(const struct lease *lease)
+{
+    return lease->holders ? lease->holders->process.pid : 0;
+}
+
+/* The share of the lease that this one is taken out of. */
+static inline struct share *parent_share(const struct lease *lease, int slot)
+{
+    return &lease->parent->shares[lease_slot_on(lease->parent, lease->shares[slot].card)];
+}
+
+/* What is taken out of a lease on a drained card is part of that lease, which goes on. */
+static inline bool card_is_closed_to(const struct card *card, const struct lease *lease)
+{
+    return card->fault[0] && !(lease->parent && card->health == HEALTH_OK);
+}

@@ -1,0 +1,434 @@
+/*
+ * What the ledger knows. Anyone may read these; only the core writes them, through ledger.h.
+ *
+ * The words, for one card:
+ *
+ *   usable    the total, less what the driver and the broker itself take
+ *   leasable  usable, less the headroom
+ *   promised  to leases, and to the contexts of buffers' holders
+ *   spent     the part of the promises that has left escrow: buffers, draws, and what is returning
+ *   owed      the rest of the promises, which the broker must hold
+ *   held      what it does hold, in escrow chunks
+ *   outside   what is in use on the card and in none of these books
+ *   wanted    what paused jobs wait for, beyond their promises
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <uthash.h>
+
+#include "estimate.h"
+#include "proto/contract.h"
+#include "terms.h"
+#include "wait_tree.h"
+
+struct settings {
+    int64_t margin_bytes;
+    int64_t patience_ms;
+    int64_t max_reservation_ms;
+    int64_t hang_after_ms, idle_after_ms, end_idle_after_ms; /* 0 for never */
+    bool pack;
+    bool end_over_lease;
+};
+
+/* Quotas. These two are numbered as in broker.proto too. */
+
+enum scope {
+    SCOPE_BUILT_IN,
+    SCOPE_DEFAULT,
+    SCOPE_USER,
+    SCOPE_GROUP
+};
+
+enum field {
+    FIELD_MEM = 1,
+    FIELD_LEASES,
+    FIELD_QUEUED,
+    FIELD_TIME,
+    FIELD_WEIGHT,
+    FIELD_PRIORITY,
+    FIELD_GROUP_MEM,
+    FIELD_END,
+};
+
+struct rule {
+    enum scope scope;
+    uint32_t id;
+    enum field field;
+    int64_t value;
+};
+
+struct user {
+    uint32_t uid;
+    uint32_t *groups; /* NULL until they are known, and nothing is granted before that */
+    size_t group_count;
+    struct rule limits[FIELD_GROUP_MEM]; /* by field: the rule that applies */
+
+    int64_t leased_bytes, outside_bytes, wanted_bytes;
+    int64_t leases, waiting;
+    int64_t all_leases, processes; /* with those inside other leases, which quotas leave out */
+    int64_t pinned_bytes, pinned_leases; /* for one search for deadlock */
+
+    double usage; /* byte-milliseconds, decayed up to `usage_ms` */
+    int64_t usage_ms;
+
+    /* Their oldest waiting request: since when it has been that, and whether one has passed it. */
+    uint64_t oldest_id;
+    int64_t oldest_since_ms;
+    bool oldest_overtaken;
+
+    struct place *line; /* their waiting requests */
+
+    /* For one pass over the queue. */
+    struct place *head;     /* the next of them to consider */
+    uint64_t line_held_for; /* the overdue request that their quota is kept for */
+    double standing;
+
+    struct user *next;
+};
+
+/* Cards */
+
+struct card_spec {
+    char uuid[UUID_TEXT_SIZE];
+    char model[96];
+    uint32_t index; /* nvidia-smi's */
+    int64_t total_bytes;
+    int64_t headroom_bytes;
+    bool own_all;
+};
+
+/* What the card's worker has found out about it. It can learn more later, when there is room. */
+struct card_traits {
+    int64_t usable_bytes;
+    int64_t context_bytes;
+    int64_t granule_bytes;
+    bool classic_handles;
+    bool one_context; /* exclusive-process mode */
+};
+
+struct outsider {
+    uint32_t pid, uid;
+    int64_t bytes;         /* or UNKNOWN_BYTES */
+    int64_t charged_bytes; /* to the user's quota */
+};
+
+/* Numbered as in broker.proto. */
+enum health {
+    HEALTH_OK = 1,
+    HEALTH_FAILING,
+    HEALTH_HUNG,
+    HEALTH_BROKEN
+};
+
+/* What keeps a card out of service until an admin resumes it. Either may be empty. */
+struct withdrawal {
+    char drained_by[64];
+    char fatal_error[80];
+};
+
+struct card {
+    int number;
+    struct card_spec spec;
+    struct card_traits traits;
+    char fault[200]; /* why nothing can be granted on it now, or empty */
+    char last_error[200];
+
+    /* Kept by health.c, as is `fault`. */
+    enum health health;
+    struct withdrawal withdrawal;
+    char unreadable[200];   /* why the last sample failed */
+    int64_t failed_samples; /* in a row */
+    int driver_errors;      /* in a row */
+    bool hung, vacated;
+    uint64_t *orphan_ids; /* buffers that are still to be destroyed, and no longer any lease's */
+    size_t orphan_count;
+
+    /* Sums over its leases, kept by books.c. */
+    int64_t promised_bytes, room_bytes, spent_bytes, owed_bytes, cushion_bytes, returning_bytes;
+    int64_t wanted_bytes;
+    int leases, sole_leases;
+    int64_t returning_ms; /* when memory was last let go */
+
+    /* From the last sample. */
+    int64_t outside_bytes;
+    int64_t unlisted_bytes; /* the steady part of that which NVML puts down to no live process */
+    struct outsider *outsiders;
+    size_t outsider_count;
+    int64_t sampled_ms;
+    uint64_t sampled_at, activity_at;
+    int64_t activity_ms; /* when it was last asked who had worked */
+
+    /* Its worker has one order at a time. */
+    int64_t held_bytes;
+    int64_t conceded_bytes; /* the outside use that it holds that much less for */
+    bool busy;
+    uint64_t ordered_at, completed_at;
+    int64_t ordered_bytes, ordered_ms;
+    uint64_t sample_wanted_at;
+    bool awaited;     /* a request is not settled until that sample comes */
+    int64_t setbacks; /* failures in a row */
+    int64_t retry_ms; /* no growth before this, after one */
+
+    /* For one pass over the queue: only what ends by `horizon_ms` may start here. */
+    int64_t horizon_ms;
+    uint64_t draining_for;
+};
+
+/* Leases */
+
+struct process {
+    uint32_t pid;
+    uint64_t start_ticks;
+    uint32_t thread; /* that asked for a buffer; 0 stands for all of them */
+};
+
+struct request {
+    enum kind kind;
+    uint32_t uid;
+    char name[MAX_NAME_BYTES + 1];
+    char request_id[MAX_REQUEST_ID_BYTES + 1];
+    int count;
+    struct {
+        int64_t bytes; /* 0 for a whole card */
+        card_set allowed;
+    } slots[MAX_LEASE_GPUS];
+    int8_t listed[MAX_GPUS]; /* the cards' numbers as the caller listed them, or NOT_A_CARD */
+    int listed_count;        /* 0 if it wants only one */
+    bool whole, unheld;
+    int64_t wait_ms; /* or NEVER */
+    int64_t time_ms; /* or 0 */
+    bool time_from_quota;
+    int32_t priority;
+    uint64_t parent_id;
+    uint32_t slurm_job_id; /* or 0. Slurm has scheduled it already, so it waits only for memory */
+
+    int64_t max_bytes; /* how far it may grow on each card, or 0 */
+    char keys[KEY_COUNT][MAX_KEY_BYTES + 1];
+    enum sizing sizing; /* unless it is given, the core fills in the sizes and says how */
+    int64_t learned_peak_bytes;
+};
+
+/* One process's position on one card, as DrawRequest gives it. */
+struct position {
+    int64_t used_bytes, managed_bytes, shared_bytes, peak_bytes, more_bytes, paused_bytes;
+    uint32_t contexts;
+    bool more_context;
+};
+
+/* A refusal of memory that a job has not got past. */
+struct shortfall {
+    struct reason reason; /* it has no cause if there is none */
+    uint32_t pid;
+    int64_t refused_ms;
+    uint64_t refused_at;
+    bool doubtful; /* the job went on, so this may have nothing to do with how it ends */
+    bool reported; /* on the process's stderr */
+};
+
+struct draw {
+    struct position position;
+    bool reported;         /* since this broker started */
+    bool unknown;          /* it holds memory from before a restart, and how much is not known */
+    bool listed;           /* NVML has shown it */
+    bool wants_measure;    /* it is waiting, so `position` is exact */
+    int64_t unseen_bytes;  /* contexts, and what only NVML shows */
+    int64_t drawn_bytes;   /* counted against the lease: use, unseen and margin */
+    int64_t cushion_bytes; /* let go beyond that, for a process that the driver refused */
+    int64_t low_bytes, high_bytes;
+    int64_t in_use_bytes;     /* the best figure for what it really holds */
+    int64_t measured_bytes;   /* the least that the last sample proves it holds */
+    int64_t most_drawn_bytes; /* since the last sample */
+    uint64_t changed_at;
+    int64_t heard_ms;
+    bool deadlocked; /* its pause is over, and it has yet to hear why */
+    struct shortfall shortfall;
+};
+
+struct holder {
+    struct process process;
+    bool supervisor;
+    int64_t room_bytes; /* for its context, if it holds a buffer and no other lease has that room */
+    struct lease *lease;
+    struct holder *prev, *next;
+    struct holder *prev_alike, *next_alike; /* in `ledger->holders_by_pid` */
+    struct draw draws[];                    /* one for each share */
+};
+
+/* What a share adds to its parent's, or to its card's. */
+struct sums {
+    int64_t promised_bytes, room_bytes, spent_bytes, owed_bytes, cushion_bytes, returning_bytes;
+    int64_t wanted_bytes;
+};
+
+struct share {
+    struct card *card; /* NULL until placed */
+    int64_t bytes;
+    int64_t room_bytes;  /* for the contexts of a buffer's holders */
+    int64_t stray_bytes; /* held by a job's descendants that never drew */
+
+    /* Let go by its processes, and not yet seen to be back with the driver. */
+    int64_t returning_bytes, returning_ms;
+    uint64_t returning_at;
+    int64_t allowed_bytes; /* more than `bytes` while it holds what it was let grow into */
+    int64_t over_since_ms; /* or NEVER */
+
+    /* The most that one process has needed together with what the others had drawn, margins too. */
+    int64_t peak_demand_bytes;
+
+    /* Kept by books.c. */
+    int64_t taken_bytes, used_bytes, peak_bytes;
+    int64_t children_wanted_bytes;
+    struct sums sums;
+};
+
+enum buffer_stage {
+    BUFFER_NONE,
+    BUFFER_MAKING,
+    BUFFER_MADE,
+    BUFFER_ADOPTED, /* made before a restart: only its holder's mapping keeps it */
+};
+
+enum change {
+    CHANGED_VIEW = 1 << 0,      /* those who watch it should hear */
+    CHANGED_RECORD = 1 << 1,    /* it should be stored */
+    CHANGED_DECISION = 1 << 2,  /* it should be logged */
+    CHANGED_SUBMITTED = 1 << 3, /* these two are void unless they are stored */
+    CHANGED_GRANTED = 1 << 4,
+    CHANGED_ESTIMATES = 1 << 5, /* it taught them something, which should be stored */
+    CHANGED_SIZE = 1 << 6,      /* it was resized, which should be logged */
+    CHANGED_IDLE = 1 << 7,      /* its owner is due a notice, which should be logged */
+};
+
+/* What a lease has had since its grant, over all its cards. */
+struct meter {
+    double leased_mib_s, used_mib_s;
+    int64_t until_ms;
+};
+
+/* Kept by idle.c. Each moment is 0 if there is none. */
+struct idleness {
+    int64_t worked_ms, filled_ms; /* when it last ran anything, and last used much of its memory */
+    int64_t since_ms;             /* while it is marked */
+    bool no_work;
+    uint32_t waiters;
+    int64_t notice_ms, warned_ms, end_ms;
+    uint64_t needed_by; /* the request that could start if it were ended */
+    bool chosen;        /* for one search */
+};
+
+struct lease {
+    uint64_t id;
+    struct request request;
+    struct user *user;
+    enum state state;
+    enum outcome outcome;
+    struct reason reason;
+    uint32_t position, announced_position;
+    uint64_t cursor;
+    bool must_stop;
+    bool closing; /* a reservation that takes no more jobs */
+
+    int64_t submitted_ms, granted_ms, ended_ms;
+    uint64_t submitted_at, admitted_at;
+    bool settled; /* its reason rests on fresh figures, and may be given as the answer */
+    int failures; /* of the driver, while preparing it */
+    int64_t not_before_ms;
+
+    enum buffer_stage buffer;
+    struct holder *holders;
+    struct lease *parent, *children, *prev_sibling, *next_sibling;
+
+    struct place place;
+    bool newcomer;              /* it is among `ledger->newcomers` */
+    uint64_t held_for, held_at; /* the overdue child that its room is kept for, and by which pass */
+
+    struct estimate *estimates[KEY_COUNT]; /* NULL for an empty key */
+    card_set too_small; /* for an automatic size: its program would see less there than elsewhere */
+    bool succeeded;
+    bool paused;
+    struct shortfall shortfall; /* of a buffer, or of a process that has left */
+    bool pinned;                /* for one search for deadlock */
+
+    bool booked;
+    int64_t booked_bytes, booked_wanted_bytes;
+    struct meter meter;
+    struct idleness idle;
+    int64_t checkpoint_ms, checkpoint_peak_bytes;
+
+    unsigned changes;
+    struct lease *prev_changed, *next_changed;
+    struct lease *prev, *next; /* in the queue, or among the leases that have promises */
+    struct lease *prev_unsteady, *next_unsteady; /* among the newcomers, or those in transit */
+    UT_hash_handle hh;
+
+    struct share shares[];
+};
+
+enum {
+    PID_BUCKETS = 8192
+};
+
+struct ledger {
+    struct settings settings;
+    int64_t now_ms;
+
+    /* Counts events, to tell which of two came first. Fields that end in `_at` hold its values. */
+    uint64_t serial;
+    uint64_t last_id;
+
+    struct card cards[MAX_GPUS];
+    int card_count;
+
+    struct rule *rules; /* sorted by rule_compare() */
+    size_t rule_count;
+    struct user *users;
+    double typical_lease_ms;
+
+    struct lease *by_id;
+    struct lease *queue;      /* waiting, by position as of the last roll call, then by arrival */
+    struct lease *newcomers;  /* those of them that have yet to be given a settled reason */
+    struct lease *leases;     /* preparing, granted or releasing */
+    struct lease *in_transit; /* those of them that are not granted */
+    struct lease *changed;
+    int64_t waiting;
+    int64_t next_expiry_ms; /* no lease expires and no pause lapses before this */
+
+    struct estimate *estimates, *unused_estimates;
+    uint64_t pauses; /* that jobs have begun, for want of room to grow */
+
+    bool queue_stale;   /* a pass over it may now go differently */
+    bool recheck_queue; /* some of it may have become impossible */
+    bool idle_stale;
+    uint64_t pass_at;
+    int64_t next_pass_ms;
+    int64_t roll_call_ms, next_roll_call_ms; /* the last, and when another is wanted */
+
+    struct lease **stuck; /* room for every lease, so that a search for deadlock cannot fail */
+    size_t stuck_capacity;
+    struct holder *holders_by_pid[PID_BUCKETS];
+};
+
+static inline int64_t leasable_bytes(const struct card *card)
+{
+    return most(0, card->traits.usable_bytes - card->spec.headroom_bytes);
+}
+
+static inline bool card_is_withdrawn(const struct card *card)
+{
+    return card->withdrawal.drained_by[0] || card->withdrawal.fatal_error[0];
+}
+
+static inline bool lease_is_idle(const struct lease *lease)
+{
+    return lease->state == STATE_GRANTED && !lease->must_stop && lease->idle.since_ms;
+}
+
+static inline int64_t available_bytes(const struct card *card)
+{
+    if (card->sole_leases || card->fault[0])
+        return 0;
+    return most(0, leasable_bytes(card) - card->promised_bytes - card->outside_bytes);
+}

@@ -1,0 +1,149 @@
+/* The door: what may join the queue, and what could never be granted and is refused at once. */
+#include "queue.h"
+
+static bool over(struct reason *reason, enum cause cause, int64_t requested, int64_t limit)
+{
+    if (requested <= limit)
+        return false;
+    *reason = (struct reason){.cause = cause, .requested = requested, .limit = limit};
+    return true;
+}
+
+static bool time_is_allowed(const struct ledger *ledger, struct lease *lease, struct reason *reason)
+{
+    struct request *request = &lease->request;
+    int64_t limit_ms = lease->user->limits[FIELD_TIME].value;
+    if (request->kind == KIND_BUFFER)
+        return true; /* Nothing could take it back. */
+    if (request->kind == KIND_RESERVATION)
+        limit_ms = least(limit_ms, ledger->settings.max_reservation_ms);
+
+    if (!request->time_ms || request->time_from_quota) {
+        request->time_from_quota = limit_ms != NO_LIMIT;
+        request->time_ms = request->time_from_quota ? limit_ms : 0;
+    }
+    return !over(reason, CAUSE_TIME_LIMIT, request->time_ms, limit_ms);
+}
+
+static bool is_possible(struct ledger *ledger, struct lease *lease, struct reason *reason)
+{
+    struct load loads[MAX_GPUS];
+    struct plan plan;
+    card_set cards;
+
+    if (lease->parent && (lease->parent->closing || lease->parent->must_stop)) {
+        *reason = (struct reason){.cause = CAUSE_PARENT};
+        return false;
+    }
+    size_automatically(ledger, lease);
+    view_loads(ledger, lease, VIEW_EMPTY, loads);
+    if (!place(ledger, lease, loads, ALL_CARDS, &plan)) {
+        find_shortfall(ledger, lease, VIEW_EMPTY, ALL_CARDS, reason);
+        if (reason->cause != CAUSE_TOO_FEW_GPUS)
+            reason->cause = lease->parent ? CAUSE_PARENT : CAUSE_TOO_LARGE;
+        return false;
+    }
+
+    /* A quota can rest on groups, and after a restart those are looked up again. */
+    if (!lease->user->groups || lease->request.slurm_job_id)
+        return true;
+    int64_t highest = lease->request.kind == KIND_BUFFER && lease->parent
+                          ? MAX_PRIORITY
+                          : lease->user->limits[FIELD_PRIORITY].value;
+    return quota_allows(ledger, lease, HOLDING_NOTHING, &cards, reason) &&
+           !over(reason, CAUSE_QUOTA_PRIORITY, lease->request.priority, highest) &&
+           time_is_allowed(ledger, lease, reason);
+}
+
+static void refuse_if_impossible(struct ledger *ledger, struct lease *lease)
+{
+    struct reason reason;
+    if (is_possible(ledger, lease, &reason))
+        return;
+    lease->reason = reason;
+    lease_end(ledger, lease, OUTCOME_REFUSED);
+}
+
+void refuse_the_impossible(struct ledger *ledger)
+{
+    struct lease *lease;
+    struct lease *next;
+    DL_FOREACH_SAFE (ledger->queue, lease, next)
+        refuse_if_impossible(ledger, lease);
+}
+
+/* What was admitted under old rules or settings, and is not yet granted, is judged by the new. */
+void requeue_the_unmade(struct ledger *ledger)
+{
+    struct lease *lease;
+    struct lease *next;
+    DL_FOREACH_SAFE (ledger->leases, lease, next)
+        if (lease->state == STATE_PREPARING && lease->buffer == BUFFER_NONE)
+            lease_requeue(ledger, lease);
+    ledger->recheck_queue = ledger->queue_stale = true;
+}
+
+/* A buffer must be whole granules on whichever card it lands. They are powers of two. */
+static int64_t buffer_bytes(const struct ledger *ledger, int64_t bytes)
+{
+    for (int i = 0; i < ledger->card_count; i++)
+        bytes = round_up(bytes, ledger->cards[i].traits.granule_bytes);
+    return bytes;
+}
+
+/* Whether the job would have room for the buffer, beside all that it has, if others made way. */
+static bool could_grow_by(const struct ledger *ledger, const struct lease *job,
+                          const struct request *buffer)
+{
+    FOR_EACH_SLOT (slot, job) {
+        const struct share *share = &job->shares[slot];
+        int64_t ceiling_bytes = ceiling_reason(ledger, job, slot).limit;
+        if (buffer->slots[0].allowed & CARD_BIT(share->card->number) &&
+            ceiling_bytes > share->bytes &&
+            share->taken_bytes + buffer->slots[0].bytes <= ceiling_bytes)
+            return true;
+    }
+    return false;
+}
+
+static struct request normalise(const struct ledger *ledger, const struct request *asked)
+{
+    struct request request = *asked;
+    const struct lease *parent = ledger_find(ledger, request.parent_id);
+
+    if (request.kind == KIND_BUFFER) {
+        request.slots[0].bytes = buffer_bytes(ledger, request.slots[0].bytes);
+        request.time_ms = 0;
+        if (parent && !could_grow_by(ledger, parent, &request))
+            request.wait_ms = 0; /* It would be waiting for its own job. */
+    }
+    if (parent && request.count == 0) {
+        request.count = parent->request.count;
+        FOR_EACH_SLOT (slot, parent) {
+            request.slots[slot].bytes = parent->shares[slot].bytes;
+            request.slots[slot].allowed = CARD_BIT(parent->shares[slot].card->number);
+        }
+    }
+    return request;
+}
+
+struct lease *ledger_submit(struct ledger *ledger, const struct request *request,
+                            struct process process)
+{
+    struct request normal = normalise(ledger, request);
+    struct lease *lease = lease_create(ledger, ledger->last_id + 1, &normal);
+    if (!lease)
+        return NULL;
+    ledger->last_id++;
+    mark_changed(ledger, lease, CHANGED_SUBMITTED);
+    if (!ledger_adopt(ledger, lease, process, request->kind == KIND_JOB)) {
+        lease_end(ledger, lease, OUTCOME_FAILED);
+        return NULL;
+    }
+
+    /* Saying nothing means "as usual", which for some users is below zero. */
+    if (!request->priority)
+        lease->request.priority = (int32_t)least(0, lease->user->limits[FIELD_PRIORITY].value);
+    refuse_if_impossible(ledger, lease);
+    return lease;
+}

@@ -1,0 +1,226 @@
+/*
+ * Holders that wait for memory which only they could free: paused jobs, and threads that hold a
+ * buffer and ask for another.
+ *
+ * All of them start out *stuck*, and what they hold is *pinned*. Every other lease, and every
+ * outsider, is taken to leave some day. A waiter that fits beside what is pinned will then go on,
+ * and unpins its own. Whoever is left when no more can is in a deadlock, or behind one.
+ */
+#include "queue.h"
+
+static bool is_held_by(const struct lease *lease, const struct lease *waiter)
+{
+    if (waiter->request.kind == KIND_JOB)
+        return lease == waiter;
+    const struct holder *holder =
+        lease->request.kind == KIND_BUFFER ? lease_holder(lease, requester(waiter)) : NULL;
+    if (!holder)
+        return false;
+    uint32_t holding = holder->process.thread, asking = waiter->holders->process.thread;
+    return !holding || !asking || holding == asking;
+}
+
+static bool waits_while_holding(const struct ledger *ledger, const struct lease *waiter)
+{
+    if (waiter->request.kind != KIND_BUFFER || !waiter->request.wait_ms || waiter->parent)
+        return false;
+    const struct holder *holder;
+    FOR_EACH_HOLDING (holder, ledger, requester(waiter))
+        if (holder->lease->booked && !holder->lease->parent && is_held_by(holder->lease, waiter))
+            return true;
+    return false;
+}
+
+/* Lists them in `ledger->stuck`. */
+static size_t find_waiters(struct ledger *ledger)
+{
+    size_t count = 0;
+    struct lease *lease;
+    DL_FOREACH (ledger->leases, lease)
+        if (lease->paused)
+            ledger->stuck[count++] = lease;
+    DL_FOREACH (ledger->queue, lease)
+        if (waits_while_holding(ledger, lease))
+            ledger->stuck[count++] = lease;
+    return count;
+}
+
+static void pin(struct ledger *ledger, size_t stuck_count)
+{
+    struct user *user;
+    LL_FOREACH (ledger->users, user)
+        user->pinned_bytes = user->pinned_leases = 0;
+
+    struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        lease->pinned = false;
+        for (size_t i = 0; i < stuck_count && !lease->pinned; i++)
+            lease->pinned = is_held_by(lease, ledger->stuck[i]);
+        if (lease->pinned && !lease->parent) {
+            lease->user->pinned_bytes += lease->booked_bytes;
+            lease->user->pinned_leases++;
+        }
+    }
+}
+
+/* The cards, or the reservation, as the waiter would find them with only the pinned leases left. */
+static void view_pinned(const struct ledger *ledger, const struct lease *waiter, struct load *loads)
+{
+    view_loads(ledger, waiter, VIEW_NO_OUTSIDERS, loads);
+    for (int i = 0; i < ledger->card_count; i++)
+        loads[i] =
+            (struct load){.capacity_bytes = loads[i].capacity_bytes, .closed = loads[i].absent};
+
+    const struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        if (!lease->pinned || lease->parent != waiter->parent)
+            continue;
+        FOR_EACH_SLOT (slot, lease) {
+            struct load *load = &loads[lease->shares[slot].card->number];
+            load->taken_bytes += lease->shares[slot].sums.promised_bytes;
+            load->leases += lease->request.kind == KIND_JOB || !is_held_by(lease, waiter);
+        }
+    }
+}
+
+static bool could_start(const struct ledger *ledger, const struct lease *waiter, card_set open)
+{
+    struct load loads[MAX_GPUS];
+    struct plan plan;
+    struct reason reason;
+    card_set among;
+    view_pinned(ledger, waiter, loads);
+    return quota_allows(ledger, waiter, HOLDING_PINNED, &among, &reason) &&
+           place(ledger, waiter, loads, among & open, &plan);
+}
+
+/* What is kept for an overdue request is kept for ever, if that request needs what is pinned. */
+static bool is_kept_for_ever(const struct ledger *ledger, const struct lease *waiter, uint64_t id)
+{
+    const struct lease *overdue = ledger_find(ledger, id);
+    return overdue && overdue->state == STATE_WAITING &&
+           (waiter->state != STATE_WAITING || overdue->position < waiter->position) &&
+           !could_start(ledger, overdue, ALL_CARDS);
+}
+
+static card_set cards_within_reach(const struct ledger *ledger, const struct lease *waiter)
+{
+    if (is_kept_for_ever(ledger, waiter, room_held_for(ledger, waiter)))
+        return 0;
+    card_set cards = cards_open_to(ledger, waiter);
+    for (int i = 0; i < ledger->card_count; i++)
+        if (!(cards & CARD_BIT(i)) &&
+            !is_kept_for_ever(ledger, waiter, ledger->cards[i].draining_for))
+            cards |= CARD_BIT(i);
+    return cards;
+}
+
+static bool quota_would_allow(const struct ledger *ledger, const struct lease *waiter)
+{
+    struct reason reason;
+    card_set among;
+    if (waiter->state == STATE_WAITING)
+        return quota_allows(ledger, waiter, HOLDING_PINNED, &among, &reason);
+    return waiter->parent || waiter->booked_wanted_bytes <=
+                                 quota_room_bytes(ledger, waiter->user, HOLDING_PINNED, &reason);
+}
+
+static bool could_go_on(const struct ledger *ledger, const struct lease *waiter)
+{
+    card_set open = cards_within_reach(ledger, waiter);
+    if (waiter->state == STATE_WAITING)
+        return could_start(ledger, waiter, open);
+
+    struct load loads[MAX_GPUS];
+    view_pinned(ledger, waiter, loads);
+    FOR_EACH_SLOT (slot, waiter) {
+        const struct share *share = &waiter->shares[slot];
+        const struct load *load = &loads[share->card->number];
+        if (share->sums.wanted_bytes &&
+            (!(open & CARD_BIT(share->card->number)) ||
+             load->taken_bytes + share->sums.wanted_bytes > load->capacity_bytes))
+            return false;
+    }
+    return !waiter->booked_wanted_bytes || quota_would_allow(ledger, waiter);
+}
+
+/* Leaves those that are stuck at the front of the list, and gives their number. */
+static size_t reduce(struct ledger *ledger, size_t count)
+{
+    for (size_t before = 0; count && count != before;) {
+        before = count;
+        pin(ledger, count);
+        count = 0;
+        for (size_t i = 0; i < before; i++)
+            if (!could_go_on(ledger, ledger->stuck[i]))
+                ledger->stuck[count++] = ledger->stuck[i];
+    }
+    return count;
+}
+
+static card_set cards_awaited(const struct ledger *ledger, const struct lease *waiter)
+{
+    if (waiter->state == STATE_WAITING)
+        return ledger_cards_for(ledger, waiter);
+    card_set cards = 0;
+    FOR_EACH_SLOT (slot, waiter)
+        if (waiter->shares[slot].sums.wanted_bytes)
+            cards |= CARD_BIT(waiter->shares[slot].card->number);
+    return cards;
+}
+
+/* Refusing one who is only behind a deadlock would free nothing that the others wait for. */
+static bool holds_any_of(const struct ledger *ledger, const struct lease *waiter, card_set cards)
+{
+    const struct lease *lease;
+    DL_FOREACH (ledger->leases, lease)
+        FOR_EACH_SLOT (slot, lease)
+            if (cards & CARD_BIT(lease->shares[slot].card->number) && is_held_by(lease, waiter))
+                return true;
+    return false;
+}
+
+static struct lease *choose_youngest(const struct ledger *ledger, size_t count)
+{
+    card_set awaited = 0;
+    for (size_t i = 0; i < count; i++)
+        awaited |= cards_awaited(ledger, ledger->stuck[i]);
+
+    struct lease *youngest = NULL;
+    bool youngest_matters = false;
+    for (size_t i = 0; i < count; i++) {
+        struct lease *waiter = ledger->stuck[i];
+        bool matters = holds_any_of(ledger, waiter, awaited) || !quota_would_allow(ledger, waiter);
+        if (!youngest || (matters == youngest_matters ? waiter->id > youngest->id : matters)) {
+            youngest = waiter;
+            youngest_matters = matters;
+        }
+    }
+    return youngest;
+}
+
+static void refuse(struct ledger *ledger, struct lease *waiter)
+{
+    if (waiter->state == STATE_WAITING) {
+        waiter->reason.cause = CAUSE_DEADLOCK;
+        lease_end(ledger, waiter, OUTCOME_BUSY);
+        return;
+    }
+    struct holder *holder;
+    DL_FOREACH (waiter->holders, holder) {
+        FOR_EACH_SLOT (slot, waiter) {
+            struct draw *draw = &holder->draws[slot];
+            draw->deadlocked |= draw->position.paused_bytes > 0;
+            draw->position.paused_bytes = 0;
+        }
+    }
+    books_update(ledger, waiter);
+}
+
+/* One at a time: a refusal makes the queue stale, and the next pass looks again. */
+void break_deadlocks(struct ledger *ledger)
+{
+    size_t count = reduce(ledger, find_waiters(ledger));
+    if (count)
+        refuse(ledger, choose_youngest(ledger, count));
+}

@@ -1,0 +1,109 @@
+/*
+ * When "it must wait" is the answer, and when the wait is over. The figures behind a first refusal
+ * may be a second old, so a request is *settled* only once they have been read again.
+ */
+#include "queue.h"
+
+/* A card that takes longer than this to answer is judged by what it said last. */
+#define SETTLE_MS (2 * SECOND_MS)
+
+static bool figures_are_fresh(struct ledger *ledger, const struct lease *lease)
+{
+    bool fresh = true;
+    for (int i = 0; i < ledger->card_count; i++) {
+        struct card *card = &ledger->cards[i];
+        if ((card->outside_bytes || card->returning_bytes) &&
+            card->sampled_at < lease->submitted_at) {
+            if (card->sample_wanted_at < lease->submitted_at)
+                card->sample_wanted_at = lease->submitted_at;
+            card->awaited = true;
+            fresh = false;
+        }
+    }
+    return fresh;
+}
+
+/* One who releases a lease and asks again without waiting should not be told that it is in use. */
+static bool memory_is_on_its_way(const struct ledger *ledger, const struct lease *lease)
+{
+    card_set allowed = 0;
+    FOR_EACH_SLOT (slot, lease)
+        allowed |= lease->request.slots[slot].allowed;
+
+    const struct lease *other;
+    FOR_EACH_IN_TRANSIT (other, ledger) {
+        if (other->state != STATE_RELEASING || other->ended_ms > lease->submitted_ms)
+            continue;
+        FOR_EACH_SLOT (slot, other)
+            if (other->user == lease->user || allowed & CARD_BIT(other->shares[slot].card->number))
+                return true;
+    }
+    return false;
+}
+
+static bool may_settle(struct ledger *ledger, const struct lease *lease)
+{
+    int64_t age_ms = ledger->now_ms - lease->submitted_ms;
+    if (age_ms < SETTLE_MS && !figures_are_fresh(ledger, lease)) {
+        ledger->next_pass_ms = least(ledger->next_pass_ms, lease->submitted_ms + SETTLE_MS);
+        return false;
+    }
+    if (!lease->request.wait_ms && age_ms < RETURN_MS && memory_is_on_its_way(ledger, lease)) {
+        ledger->next_pass_ms = least(ledger->next_pass_ms, lease->submitted_ms + RETURN_MS);
+        return false;
+    }
+    return true;
+}
+
+static int64_t settled_waiters(const struct ledger *ledger, const struct user *user)
+{
+    int64_t count = user->waiting;
+    const struct lease *lease;
+    DL_FOREACH2 (ledger->newcomers, lease, next_unsteady)
+        count -= lease->user == user && !lease->settled;
+    return count;
+}
+
+static void settle(struct ledger *ledger, struct lease *lease)
+{
+    const struct user *user = lease->user;
+    int64_t limit = lease->request.slurm_job_id ? NO_LIMIT : user->limits[FIELD_QUEUED].value;
+
+    if (!lease->request.wait_ms) {
+        lease_end(ledger, lease, OUTCOME_BUSY);
+    } else if (user->waiting > limit && settled_waiters(ledger, user) >= limit) {
+        lease->reason =
+            (struct reason){.cause = CAUSE_QUOTA_QUEUED, .requested = 1, .limit = limit};
+        lease_end(ledger, lease, OUTCOME_BUSY);
+    } else {
+        lease->settled = true;
+        mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_DECISION);
+    }
+}
+
+void settle_newcomers(struct ledger *ledger)
+{
+    struct lease *lease;
+    struct lease *next;
+    DL_FOREACH_SAFE2 (ledger->newcomers, lease, next, next_unsteady) {
+        if (!lease->settled && may_settle(ledger, lease))
+            settle(ledger, lease);
+        if (lease->state == STATE_WAITING && lease->settled)
+            order_welcome(ledger, lease);
+    }
+}
+
+void end_spent_waits(struct ledger *ledger)
+{
+    struct lease *lease;
+    struct lease *next;
+    DL_FOREACH_SAFE (ledger->queue, lease, next) {
+        if (!lease->settled || lease->request.wait_ms == NEVER)
+            continue;
+        int64_t deadline_ms = lease->submitted_ms + lease->request.wait_ms;
+        if (ledger->now_ms >= deadline_ms)
+            lease_end(ledger, lease, OUTCOME_TIMED_OUT);
+        else
+            ledger->next_roll_call_ms = least(ledger->next_roll_call_ms, deadline_ms);
+    }
+}
