@@ -7,7 +7,7 @@
 
 #include "broker/core/model/names.h"
 #include "broker/host/log.h"
-#include "broker/rpc/wording.h"
+#include "broker/wording/wording.h"
 #include "proto/values/text.h"
 
 #define FIRST_RETRY_MS 20

@@ -1,7 +1,7 @@
 /* Making each turn's changes last: one commit, then one line in the log for each decision. */
 #pragma once
 
-#include "broker/rpc/broker.h"
+#include "broker/broker.h"
 
 struct journal {
     struct unsaved *unsaved; /* changes that stand although the database refused them */

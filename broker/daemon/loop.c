@@ -9,12 +9,12 @@
 
 #include "broker/host/clock.h"
 #include "broker/host/log.h"
-#include "broker/host/supervisor.h"
-#include "broker/rpc/server.h"
+#include "broker/host/systemd.h"
+#include "broker/rpc/transport/server.h"
 #include "journal.h"
+#include "maintenance.h"
 #include "proto/values/text.h"
 #include "reports.h"
-#include "upkeep.h"
 
 /* The other cards are served without one that has not answered by then. */
 #define STARTUP_MS (20 * SECOND_MS)

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "broker/broker.h"
 #include "broker/http/monitor.h"
-#include "broker/rpc/broker.h"
 #include "reload.h"
 
 /* Listens once the cards have answered, and serves until a signal other than SIGHUP. */

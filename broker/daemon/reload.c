@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "broker/host/log.h"
-#include "broker/host/supervisor.h"
+#include "broker/host/systemd.h"
 #include "proto/values/text.h"
 
 /* A pipe would now read as an empty file, and put every setting back to its default. */

@@ -1,7 +1,7 @@
 /* Taking new settings on SIGHUP. */
 #pragma once
 
-#include "broker/rpc/broker.h"
+#include "broker/broker.h"
 #include "config.h"
 
 /* What the daemon started with. */

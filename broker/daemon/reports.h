@@ -1,7 +1,7 @@
 /* What the cards' workers tell the loop, and the log of each card's condition. */
 #pragma once
 
-#include "broker/rpc/broker.h"
+#include "broker/broker.h"
 
 struct card_log {
     bool begun, open;

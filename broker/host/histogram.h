@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+#define US_NS INT64_C(1000)
+#define MS_NS (1000 * US_NS)
+
 enum {
     HISTOGRAM_BOUNDS = 12
 };

@@ -9,6 +9,6 @@ foreach(file icon.svg index.html page.css page.js)
 endforeach()
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/page.c" CONTENT "@strings@" @ONLY)
 
-add_library(http STATIC address.c chart.c figures.c metrics.c monitor.c picture.c site.c tally.c
-    "${PROJECT_BINARY_DIR}/generated/page.c")
-target_link_libraries(http PUBLIC rpc PRIVATE wire dep::jansson dep::microhttpd)
+add_library(http STATIC address.c chart.c counters.c figures.c metrics.c monitor.c page_data.c
+    server.c "${PROJECT_BINARY_DIR}/generated/page.c")
+target_link_libraries(http PUBLIC wording PRIVATE wire dep::jansson dep::microhttpd)

@@ -1,9 +1,9 @@
 /* What the loop writes for the HTTP server. */
 #pragma once
 
-#include "broker/rpc/broker.h"
+#include "broker/broker.h"
 #include "chart.h"
-#include "tally.h"
+#include "counters.h"
 
 /* What the ledger does not remember. */
 struct observations {

@@ -8,7 +8,6 @@
 #include <utlist.h>
 
 #include "broker/core/model/names.h"
-#include "broker/rpc/timing.h"
 #include "documents.h"
 #include "proto/values/text.h"
 #include "proto/wire.h"

@@ -5,9 +5,9 @@
 
 #include "broker/host/clock.h"
 #include "broker/host/log.h"
-#include "broker/rpc/timing.h"
 #include "documents.h"
-#include "site.h"
+#include "proto/wire.h"
+#include "server.h"
 
 struct monitor {
     struct broker *broker;
@@ -26,7 +26,8 @@ struct monitor *monitor_open(struct broker *broker, struct http_address address,
     }
     monitor->broker = broker;
     monitor->seen.started_ms = clock_now_ms();
-    broker->call_times = call_times_create();
+    broker->call_times =
+        calloc(gpubroker__v1__broker__descriptor.n_methods, sizeof(struct histogram));
     if (broker->call_times)
         monitor->site = site_open(&address, problem);
     else

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "address.h"
-#include "broker/rpc/broker.h"
+#include "broker/broker.h"
 
 /* Where `http` is off there is none, and the functions that take one accept NULL. */
 struct monitor;

@@ -1,2 +1,2 @@
-add_library(store STATIC cards.c history.c leases.c peaks.c quotas.c snapshot.c store.c usage.c)
-target_link_libraries(store PUBLIC core PRIVATE schema dep::sqlite)
+add_library(store STATIC cards.c estimates.c history.c leases.c quotas.c snapshot.c store.c usage.c)
+target_link_libraries(store PUBLIC core host PRIVATE schema dep::sqlite)

@@ -66,3 +66,9 @@ bool snapshot_read(struct store *store, struct snapshot *snapshot, int64_t offse
                                             (int)least(length - done, PIECE_BYTES), offset + done);
     return status == SQLITE_OK || store_fail(store, sqlite3_errstr(status));
 }
+
+void backup_end(struct backup *backup)
+{
+    snapshot_free(backup->snapshot);
+    backup->snapshot = NULL;
+}

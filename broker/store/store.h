@@ -120,6 +120,13 @@ int64_t snapshot_bytes(const struct snapshot *snapshot);
 bool snapshot_read(struct store *store, struct snapshot *snapshot, int64_t offset, void *bytes,
                    int length);
 
+struct backup {
+    struct snapshot *snapshot; /* NULL unless one is being made */
+    int64_t id, ends_ms;
+};
+
+void backup_end(struct backup *backup);
+
 /* Estimates */
 
 /* Gives the ledger what is known under the request's keys, before it is submitted or restored. */

@@ -3,12 +3,13 @@
  * are ideal, and the linker's --wrap stands in for what the host knows of users and processes.
  */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "broker/daemon/journal.h"
 #include "broker/host/procfs.h"
-#include "broker/rpc/call.h"
+#include "broker/rpc/methods/dispatch.h"
 #include "client/channel/soundness.h"
 #include "messages.h"
 #include "proto/values/text.h"
@@ -78,21 +79,21 @@ static struct broker new_broker(void)
     return broker;
 }
 
-static nng_msg *message_for(const struct slot *slot)
+static ProtobufCBinaryData message_for(const struct slot *slot)
 {
     const ProtobufCMethodDescriptor *method = slot_method(slot);
     PB(Call) envelope = PB_INIT(CALL);
     envelope.method = method ? (char *)method->name : "";
     envelope.body = slot_body(slot);
 
-    nng_msg *message;
     size_t length = method ? protobuf_c_message_get_packed_size(&envelope.base) : envelope.body.len;
-    REQUIRE(nng_msg_alloc(&message, length) == 0);
+    uint8_t *bytes = malloc(length);
+    REQUIRE(bytes);
     if (method)
-        protobuf_c_message_pack(&envelope.base, nng_msg_body(message));
+        protobuf_c_message_pack(&envelope.base, bytes);
     else
-        memcpy(nng_msg_body(message), envelope.body.data, length);
-    return message;
+        memcpy(bytes, envelope.body.data, length);
+    return (ProtobufCBinaryData){length, bytes};
 }
 
 static bool turn(struct broker *broker, struct journal *journal, struct call *call)
@@ -119,11 +120,12 @@ static void make_call(struct broker *broker, struct journal *journal, const stru
     static const int64_t pauses_ms[] = {0, 1, SECOND_MS, HOUR_MS};
     struct ledger *ledger = broker->ledger;
     ledger_advance(ledger, ledger->now_ms + pauses_ms[slot->choice >> 2 & 3]);
-    struct call call = {.message = message_for(slot), .caller = callers[slot->choice & 3]};
+    ProtobufCBinaryData message = message_for(slot);
+    struct call call = {.caller = callers[slot->choice & 3]};
     if (slot->choice >> 4 == 15)
         ledger_process_exited(ledger, call.caller.pid);
 
-    call_decode(&call, ledger->now_ms);
+    call_decode(&call, message, ledger->now_ms);
     bool answered = false;
     for (int i = 0; i < 4 && !answered; i++)
         answered = turn(broker, journal, &call);
@@ -131,7 +133,7 @@ static void make_call(struct broker *broker, struct journal *journal, const stru
         ledger_advance(ledger, call.deadline_ms);
         REQUIRE(turn(broker, journal, &call));
     }
-    nng_msg_free(call.message);
+    free(message.data);
     pb_free(call.request);
     arena_free(&call.arena);
 }

@@ -1,0 +1,38 @@
+/* The parts of the daemon that a method may use. */
+#pragma once
+
+#include "broker/core/ledger.h"
+#include "broker/gpu/gpu.h"
+#include "broker/host/directory.h"
+#include "broker/host/exits.h"
+#include "broker/host/histogram.h"
+#include "broker/store/store.h"
+
+static const struct histogram_scale call_time_scale = {
+    {50 * US_NS, 100 * US_NS, 250 * US_NS, 500 * US_NS, MS_NS, 2500 * US_NS, 10 * MS_NS, 25 * MS_NS,
+     100 * MS_NS, 250 * MS_NS, 1000 * MS_NS, 10000 * MS_NS},
+};
+
+struct broker {
+    struct ledger *ledger;
+    struct store *store;
+    struct directory *directory;
+    struct exits *exits;
+    struct worker *workers[MAX_GPUS]; /* by card number */
+
+    struct found_card skipped[MAX_GPUS]; /* those that were to be managed, and cannot be */
+    int skipped_count;
+
+    int64_t max_pause_ms;
+    int64_t keep_history_ms;
+    uint32_t admin_gid;   /* or NO_GROUP */
+    bool store_is_behind; /* the last commit failed */
+
+    struct backup backup;
+    struct histogram *call_times; /* by method, in the service's order; NULL while `http` is off */
+};
+
+/* As the kernel tells it. */
+struct caller {
+    uint32_t uid, gid, pid;
+};

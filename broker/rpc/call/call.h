@@ -1,0 +1,64 @@
+/*
+ * One call, from its arrival to its reply. A method has two halves, on either side of the turn's
+ * commit: `act` may change things, and `answer` may only tell. So nothing is promised that has not
+ * been stored.
+ */
+#pragma once
+
+#include "broker/broker.h"
+#include "broker/rpc/encode/arena.h"
+
+struct call;
+
+/* Each half returns false to be called again in a later turn. */
+typedef bool step_fn(struct broker *broker, struct call *call);
+
+struct call {
+    struct nng_msg *message; /* its header is the way back */
+    int64_t message_bytes;
+    struct caller caller;
+    const struct method *method;
+    const ProtobufCMethodDescriptor *described;
+    void *request;
+    int64_t arrived_ms, deadline_ms;
+    int64_t arrived_ns;
+    enum {
+        CALL_AUTHORISING,
+        CALL_ACTING,
+        CALL_ANSWERING
+    } stage;
+
+    uint64_t lease_id;
+    bool awaits_driver;
+    bool awaits_news; /* `answer` has nothing to say until the lease's cursor moves */
+    union {
+        struct draw_call draw;
+        struct resize_call resize;
+        struct open_call open;
+    };
+
+    /* The outcome: a failure, or else the response. */
+    struct arena arena;
+    PB(Code) code;
+    struct reason reason;
+    char *failure;
+    void *response;
+
+    struct lane *lane;
+    struct call *prev, *next;
+    struct call *prev_sleeper, *next_sleeper;
+};
+
+/* These settle the call's outcome, and return true so that a step can end with one. */
+bool call_fail(struct call *call, PB(Code) code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+bool call_fail_in_store(struct broker *broker, struct call *call);
+bool call_respond(struct call *call, void *response); /* NULL means that memory ran out */
+
+static inline bool call_is_due(const struct broker *broker, const struct call *call)
+{
+    return broker->ledger->now_ms >= call->deadline_ms;
+}
+
+/* The outcome as a serialised Reply, in the call's arena; its data is NULL if memory ran out. */
+ProtobufCBinaryData call_pack_reply(struct call *call);

@@ -1,0 +1,42 @@
+/* The halves of the methods, for the table in methods.c. */
+#pragma once
+
+#include "broker/rpc/call/lookup.h"
+
+/* acquire.c */
+step_fn act_acquire;
+
+/* leases.c */
+step_fn act_release, act_join, act_draw, answer_acquire, answer_watch, answer_lease, answer_draw;
+
+/* resize.c */
+step_fn act_resize, answer_resize;
+
+/* open.c */
+step_fn act_open;
+
+/* backup.c */
+step_fn act_backup;
+
+/* cards.c */
+step_fn act_drain, act_resume, answer_card;
+
+/* status.c */
+step_fn answer_status, answer_why;
+
+/* history.c */
+step_fn answer_history, answer_usage, answer_check_database;
+
+/* quota_views.c */
+step_fn act_get_quota, answer_list_quotas, answer_quota_history;
+
+/* quota_changes.c */
+step_fn act_change_quotas;
+
+bool read_size(uint64_t asked, int64_t *bytes, struct problem *problem);
+
+/* How many rows a request for history gets. */
+static inline int64_t history_rows(uint32_t asked)
+{
+    return asked ? least(asked, MAX_HISTORY_ROWS) : 50;
+}

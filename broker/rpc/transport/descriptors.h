@@ -1,0 +1,18 @@
+/* The second socket, which hands a buffer's descriptors to its holder. nng cannot carry them. */
+#pragma once
+
+#include "broker/broker.h"
+
+struct descriptors;
+
+/* `path` is the main socket's. */
+struct descriptors *descriptors_open(struct broker *broker, const char *path,
+                                     struct problem *problem);
+void descriptors_close(struct descriptors *descriptors);
+
+int descriptors_fd(const struct descriptors *descriptors);
+int64_t descriptors_next_ms(const struct descriptors *descriptors);
+void descriptors_serve(struct descriptors *descriptors);
+
+/* Removes a socket that a dead daemon left, and refuses to remove anything else. */
+bool remove_stale_socket(const char *path, struct problem *problem);

@@ -1,0 +1,229 @@
+#include "server.h"
+
+#include <errno.h>
+#include <nng/nng.h>
+#include <nng/protocol/reqrep0/rep.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "connections.h"
+#include "descriptors.h"
+#include "lane.h"
+#include "proto/values/text.h"
+
+enum {
+    QUEUE_DEPTH = 256,
+    MESSAGES_PER_TURN = 4096,
+    SEND_TIMEOUT_MS = 1000,
+    CLOSE_TIMEOUT_S = 2,
+    KNOWN_CALLERS = 1024,
+
+    /* A call that is too long is told so. Past this, nng closes the connection instead. */
+    MOST_RECEIVED_BYTES = 2 * MAX_CALL_BYTES,
+};
+
+struct server {
+    struct broker *broker;
+    nng_socket socket;
+    struct descriptors *descriptors;
+    int epoll_fd;
+    struct lane *lanes;
+    struct sleepers sleepers;
+
+    /* Of recent connections, since nng asks the kernel three times for each. */
+    struct known_caller {
+        int pipe_id;
+        int64_t until_ms; /* long before nng could give that id to another connection */
+        struct caller caller;
+    } known[KNOWN_CALLERS];
+};
+
+/* A raw socket, since with nng's contexts one client that stops reading would block the rest. */
+static int listen_for_calls(struct server *server, const char *path)
+{
+    char url[sizeof("ipc://") + MAX_SOCKET_PATH];
+    snprintf(url, sizeof(url), "ipc://%s", path);
+    nng_listener listener;
+
+    int error = nng_rep0_open_raw(&server->socket);
+    if (!error)
+        error = nng_socket_set_size(server->socket, NNG_OPT_RECVMAXSZ, MOST_RECEIVED_BYTES);
+    if (!error)
+        error = nng_socket_set_ms(server->socket, NNG_OPT_SENDTIMEO, SEND_TIMEOUT_MS);
+    if (!error)
+        error = nng_socket_set_int(server->socket, NNG_OPT_SENDBUF, QUEUE_DEPTH);
+    if (!error)
+        error = nng_socket_set_int(server->socket, NNG_OPT_RECVBUF, QUEUE_DEPTH);
+    if (!error)
+        error = nng_listener_create(&listener, server->socket, url);
+    if (!error)
+        error = nng_listener_set_int(listener, NNG_OPT_IPC_PERMISSIONS, 0666);
+    return error ? error : nng_listener_start(listener, 0);
+}
+
+static bool poll_both(struct server *server)
+{
+    int calls_fd = -1;
+    struct epoll_event readable = {.events = EPOLLIN};
+    nng_socket_get_int(server->socket, NNG_OPT_RECVFD, &calls_fd);
+    server->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    return epoll_ctl(server->epoll_fd, EPOLL_CTL_ADD, calls_fd, &readable) == 0 &&
+           epoll_ctl(server->epoll_fd, EPOLL_CTL_ADD, descriptors_fd(server->descriptors),
+                     &readable) == 0;
+}
+
+struct server *server_open(struct broker *broker, const char *path, struct problem *problem)
+{
+    struct server *server = calloc(1, sizeof(*server));
+    if (!server) {
+        problem_set(problem, "out of memory");
+        return NULL;
+    }
+    server->broker = broker;
+    server->epoll_fd = -1;
+
+    int error = 0;
+    server->descriptors = descriptors_open(broker, path, problem);
+    if (!server->descriptors || !remove_stale_socket(path, problem))
+        goto fail;
+    gate_open(path);
+    error = listen_for_calls(server, path);
+    if (!error && poll_both(server))
+        return server;
+    problem_set(problem, "cannot listen on %s: %s", escaped(path).text,
+                error ? nng_strerror(error) : strerror(errno));
+fail:
+    server_close(server);
+    return NULL;
+}
+
+static void *close_socket(void *id)
+{
+    nng_close((nng_socket){(uint32_t)(uintptr_t)id});
+    nng_fini();
+    return NULL;
+}
+
+/* nng can wait for ever for a connection that was cut in mid-reply. Exiting closes it too. */
+static void stop_nng(nng_socket socket)
+{
+    pthread_t closer;
+    struct timespec give_up;
+    clock_gettime(CLOCK_REALTIME, &give_up);
+    give_up.tv_sec += CLOSE_TIMEOUT_S;
+    if (pthread_create(&closer, NULL, close_socket, (void *)(uintptr_t)socket.id) == 0 &&
+        pthread_timedjoin_np(closer, NULL, &give_up) != 0)
+        pthread_detach(closer);
+}
+
+/* Callers that are still waiting see the connection close, and try again. */
+void server_close(struct server *server)
+{
+    if (!server)
+        return;
+    struct lane *lane;
+    struct lane *next;
+    LL_FOREACH_SAFE (server->lanes, lane, next)
+        lane_free(lane);
+    stop_nng(server->socket);
+    gate_close();
+    descriptors_close(server->descriptors);
+    if (server->epoll_fd >= 0)
+        close(server->epoll_fd);
+    free(server);
+}
+
+int server_fd(const struct server *server)
+{
+    return server->epoll_fd;
+}
+
+int64_t server_next_ms(const struct server *server)
+{
+    int64_t next_ms = descriptors_next_ms(server->descriptors);
+    const struct lane *lane;
+    LL_FOREACH (server->lanes, lane)
+        next_ms = least(next_ms, lane_next_ms(lane, server->broker->ledger->now_ms));
+    return next_ms;
+}
+
+/* False if the connection has closed, and then nobody is there to act for. */
+static bool identify(struct server *server, nng_pipe pipe, struct caller *caller)
+{
+    struct known_caller *known = &server->known[(unsigned)nng_pipe_id(pipe) % KNOWN_CALLERS];
+    *caller = known->caller;
+    int64_t now_ms = server->broker->ledger->now_ms;
+    if (known->pipe_id == nng_pipe_id(pipe) && now_ms < known->until_ms)
+        return nng_socket_id(nng_pipe_socket(pipe)) > 0;
+
+    uint64_t uid;
+    uint64_t gid;
+    uint64_t pid;
+    if (nng_pipe_get_uint64(pipe, NNG_OPT_IPC_PEER_UID, &uid) ||
+        nng_pipe_get_uint64(pipe, NNG_OPT_IPC_PEER_GID, &gid) ||
+        nng_pipe_get_uint64(pipe, NNG_OPT_IPC_PEER_PID, &pid))
+        return false;
+    *caller = (struct caller){(uint32_t)uid, (uint32_t)gid, (uint32_t)pid};
+    *known = (struct known_caller){nng_pipe_id(pipe), now_ms + SECOND_MS, *caller};
+    return true;
+}
+
+static struct lane *find_lane(struct server *server, uint32_t uid)
+{
+    struct lane *lane;
+    LL_SEARCH_SCALAR(server->lanes, lane, uid, uid);
+    if (lane)
+        return lane;
+    lane = calloc(1, sizeof(*lane));
+    if (lane) {
+        lane->uid = uid;
+        lane->sleepers = &server->sleepers;
+        LL_PREPEND(server->lanes, lane);
+    }
+    return lane;
+}
+
+/* This does as little as it can: nng has one queue for all, and a quiet user's call is in it. */
+static void take_in(struct server *server, nng_msg *message)
+{
+    struct caller caller;
+    nng_pipe pipe = nng_msg_get_pipe(message);
+    struct lane *lane = identify(server, pipe, &caller) ? find_lane(server, caller.uid) : NULL;
+    if (lane) {
+        lane_take_in(lane, server->socket, message, caller, server->broker->ledger->now_ms);
+    } else {
+        nng_pipe_close(pipe);
+        nng_msg_free(message);
+    }
+}
+
+void server_act(struct server *server)
+{
+    nng_msg *message;
+    for (int i = 0;
+         i < MESSAGES_PER_TURN && !nng_recvmsg(server->socket, &message, NNG_FLAG_NONBLOCK); i++)
+        take_in(server, message);
+
+    struct lane *lane;
+    LL_FOREACH (server->lanes, lane)
+        lane_act(lane, server->broker);
+}
+
+void server_answer(struct server *server)
+{
+    const struct lease *lease;
+    DL_FOREACH2 (server->broker->ledger->changed, lease, next_changed)
+        if (lease->changes & CHANGED_VIEW)
+            sleepers_wake(&server->sleepers, lease->id);
+
+    struct lane *lane;
+    LL_FOREACH (server->lanes, lane)
+        lane_answer(lane, server->broker, server->socket);
+    descriptors_serve(server->descriptors);
+}

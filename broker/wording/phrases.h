@@ -1,0 +1,24 @@
+/* The pieces that the broker's messages are made of. Each adds to the end of `words`. */
+#pragma once
+
+#include "broker/broker.h"
+#include "proto/values/text.h"
+
+/* Longer lists are cut short; `gpubroker why` has all of them. */
+enum {
+    MOST_NAMED = 3
+};
+
+#define SIZE(bytes) format_size(bytes).text
+#define SIZE_UP(bytes) format_size_up(bytes).text
+#define PLURAL(count) ((count) == 1 ? "" : "s")
+#define say(words, ...) APPEND_TEXT((words)->text, __VA_ARGS__)
+
+void say_user(struct problem *words, const struct broker *broker, uint32_t uid);
+
+/* "3 GiB is held outside the broker by alice (pid 4242)". */
+void say_outsiders(struct problem *words, const struct broker *broker, const struct card *card);
+
+/* "; bob holds 20 GiB (lease 7)", for the lease's rivals on the card, if it has any. */
+void say_holders(struct problem *words, const struct broker *broker, const struct lease *lease,
+                 const struct card *card);
