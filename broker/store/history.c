@@ -9,7 +9,7 @@ static bool delete_some(struct store *store, bool *more, const char *sql,
                         const struct value *values, size_t count)
 {
     bool ok = sql_run(store, sql, values, count);
-    *more |= ok && sqlite3_changes(sql_database(store)) == ROWS_PER_STEP;
+    *more |= ok && sqlite3_changes(store->db) == ROWS_PER_STEP;
     return ok;
 }
 

@@ -32,7 +32,7 @@ static int freeze(sqlite3 *db, struct snapshot *snapshot)
 struct snapshot *snapshot_take(struct store *store)
 {
     struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
-    int status = snapshot ? freeze(sql_database(store), snapshot) : SQLITE_NOMEM;
+    int status = snapshot ? freeze(store->db, snapshot) : SQLITE_NOMEM;
     if (status == SQLITE_OK)
         return snapshot;
     store_fail(store, sqlite3_errstr(status));

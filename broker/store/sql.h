@@ -5,6 +5,20 @@
 
 #include "store.h"
 
+enum {
+    MOST_STATEMENTS = 64
+};
+
+struct store {
+    sqlite3 *db;
+    struct problem error;
+    bool durable;
+    struct {
+        const char *sql;
+        sqlite3_stmt *statement;
+    } kept[MOST_STATEMENTS];
+};
+
 struct value {
     enum {
         VALUE_NULL,
@@ -69,7 +83,9 @@ bool sql_run(struct store *store, const char *sql, const struct value *values, s
 bool sql_integer(struct store *store, const char *sql, int64_t *result, const struct value *values,
                  size_t count);
 
-sqlite3 *sql_database(struct store *store);
+/* Several statements, with no values. */
+bool sql_run_script(struct store *store, const char *script);
 
-/* Always returns false. */
+/* These set store_error(), to `cause` or to SQLite's last error, and always return false. */
 bool store_fail(struct store *store, const char *cause);
+bool sql_fail(struct store *store);
