@@ -34,11 +34,15 @@ generate_stubs(driver_names driver_names.inc driver_names "${driver_headers}"
     "${driver_headers}/cudaTypedefs.h")
 
 simulated_library(sim_cuda cuda
-    cuda/allocate.c cuda/array.c cuda/call.c cuda/capture.c cuda/context.c cuda/copy.c
-    cuda/device.c cuda/entry_points.c cuda/error.c cuda/event.c cuda/executable.c cuda/graph.c
-    cuda/graph_memory.c cuda/heap.c cuda/host.c cuda/ipc.c cuda/kernel.c cuda/memory.c
-    cuda/object.c cuda/pool.c cuda/refused.c cuda/region.c cuda/stream.c cuda/transfer.c
-    cuda/virtual.c cuda/work.c ${driver_symbols} ${driver_names})
+    cuda/call.c cuda/context.c cuda/device.c cuda/entry_points.c cuda/error.c cuda/object.c
+    cuda/refused.c
+    cuda/graphs/capture.c cuda/graphs/executable.c cuda/graphs/graph.c cuda/graphs/graph_memory.c
+    cuda/memory/allocate.c cuda/memory/array.c cuda/memory/heap.c cuda/memory/host.c
+    cuda/memory/ipc.c cuda/memory/memory.c cuda/memory/pool.c cuda/memory/region.c
+    cuda/memory/virtual.c
+    cuda/streams/copy.c cuda/streams/event.c cuda/streams/kernel.c cuda/streams/stream.c
+    cuda/streams/transfer.c cuda/streams/work.c
+    ${driver_symbols} ${driver_names})
 # Optimising its hundreds of functions would be the slowest step of the build.
 set_source_files_properties(cuda/refused.c PROPERTIES COMPILE_OPTIONS "-Og;-g0")
 target_include_directories(sim_cuda PRIVATE stubs "${CMAKE_CURRENT_BINARY_DIR}")

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "capture.h"
 #include "device.h"
-#include "pool.h"
-#include "work.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
+#include "tests/simgpu/cuda/memory/pool.h"
+#include "tests/simgpu/cuda/streams/work.h"
 
 #define MAX_STACK_DEPTH 128
 #define MAX_SMALL_BYTES MIB

@@ -3,8 +3,8 @@
 
 #include "call.h"
 #include "charge.h"
-#include "heap.h"
 #include "object.h"
+#include "tests/simgpu/cuda/memory/heap.h"
 
 #define LIMIT_COUNT (CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1)
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "context.h"
+#include "tests/simgpu/cuda/context.h"
 
 enum stream_role {
     STREAM_CREATED,

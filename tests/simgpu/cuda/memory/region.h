@@ -2,7 +2,7 @@
 #pragma once
 
 #include "memory.h"
-#include "object.h"
+#include "tests/simgpu/cuda/object.h"
 
 struct span {
     CUdeviceptr base;

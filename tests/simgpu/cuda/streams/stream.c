@@ -1,8 +1,8 @@
 #include "stream.h"
 
-#include "capture.h"
-#include "device.h"
-#include "pool.h"
+#include "tests/simgpu/cuda/device.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
+#include "tests/simgpu/cuda/memory/pool.h"
 #include "work.h"
 
 #define GREATEST_PRIORITY (-5)

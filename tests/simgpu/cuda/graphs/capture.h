@@ -1,7 +1,7 @@
 /* Stream capture, and the calls that it forbids. A forbidden call also spoils the capture. */
 #pragma once
 
-#include "stream.h"
+#include "tests/simgpu/cuda/streams/stream.h"
 
 /* For a call that allocates, frees or waits outside any stream. */
 CUresult capture_check_unsafe_call(void);

@@ -1,6 +1,6 @@
 #include "graph.h"
 
-#include "device.h"
+#include "tests/simgpu/cuda/device.h"
 
 static void finish_node(void *object)
 {

@@ -3,8 +3,8 @@
 
 #include "capture.h"
 #include "graph.h"
-#include "kernel.h"
-#include "work.h"
+#include "tests/simgpu/cuda/streams/kernel.h"
+#include "tests/simgpu/cuda/streams/work.h"
 
 struct executable {
     struct object object;

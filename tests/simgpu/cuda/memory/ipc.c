@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "context.h"
 #include "share.h"
+#include "tests/simgpu/cuda/context.h"
 
 struct handle {
     uint64_t machine_identity;

@@ -1,7 +1,7 @@
 /* What graphs allocate. A card keeps it for the process's graphs until it is trimmed. */
 #pragma once
 
-#include "region.h"
+#include "tests/simgpu/cuda/memory/region.h"
 
 /* Its address is fixed when its node is made. It has memory from a launch until it is freed. */
 struct graph_allocation {

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "region.h"
+#include "tests/simgpu/cuda/memory/region.h"
 
 static CUresult check_place(struct place place, size_t bytes, bool writes, int card)
 {

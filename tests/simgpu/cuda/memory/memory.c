@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "device.h"
 #include "share.h"
+#include "tests/simgpu/cuda/device.h"
 
 /* A multiple of every host's page size. */
 #define HEADER_BYTES (64 * KIB)

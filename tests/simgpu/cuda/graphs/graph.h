@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph_memory.h"
-#include "transfer.h"
+#include "tests/simgpu/cuda/streams/transfer.h"
 
 struct step {
     CUgraphNodeType type;

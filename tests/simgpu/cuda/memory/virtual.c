@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <search.h>
 
-#include "device.h"
 #include "region.h"
 #include "share.h"
+#include "tests/simgpu/cuda/device.h"
 
 /* More than any host's address space. */
 #define MAX_RESERVATION_BYTES (UINT64_C(1) << 60)

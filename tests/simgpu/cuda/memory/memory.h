@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "call.h"
 #include "charge.h"
+#include "tests/simgpu/cuda/call.h"
 
 #define PAGE_BYTES (2 * MIB)
 

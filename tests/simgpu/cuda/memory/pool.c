@@ -1,8 +1,8 @@
 #include "pool.h"
 
-#include "capture.h"
-#include "device.h"
-#include "graph.h"
+#include "tests/simgpu/cuda/device.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
+#include "tests/simgpu/cuda/graphs/graph.h"
 
 #define REUSE_POLICIES (CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1)
 

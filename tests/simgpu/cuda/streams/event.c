@@ -2,8 +2,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "capture.h"
-#include "pool.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
+#include "tests/simgpu/cuda/memory/pool.h"
 #include "work.h"
 
 #define SHARED_FLAGS (CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING)

@@ -1,6 +1,6 @@
 /* Plain allocations, and what the driver says of the card and of a pointer. */
-#include "capture.h"
-#include "device.h"
+#include "tests/simgpu/cuda/device.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
 
 static const struct object_type block_type = {sizeof(struct block), heap_remove};
 

@@ -1,7 +1,7 @@
 #include "graph_memory.h"
 
-#include "device.h"
-#include "pool.h"
+#include "tests/simgpu/cuda/device.h"
+#include "tests/simgpu/cuda/memory/pool.h"
 
 struct backing {
     struct region region;

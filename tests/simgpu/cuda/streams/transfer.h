@@ -1,7 +1,7 @@
 /* Moving bytes to, from and within device memory, as one card. */
 #pragma once
 
-#include "call.h"
+#include "tests/simgpu/cuda/call.h"
 
 enum side {
     SIDE_HOST,

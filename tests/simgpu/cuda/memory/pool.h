@@ -1,7 +1,7 @@
 /* Stream-ordered pools. They and their blocks belong to no context. */
 #pragma once
 
-#include "call.h"
+#include "tests/simgpu/cuda/call.h"
 
 /* Pools and graphs take memory from a card in multiples of this. */
 #define POOL_STEP_BYTES (32 * MIB)

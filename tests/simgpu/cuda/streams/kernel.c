@@ -5,10 +5,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "device.h"
 #include "events.h"
-#include "graph.h"
 #include "stream.h"
+#include "tests/simgpu/cuda/device.h"
+#include "tests/simgpu/cuda/graphs/graph.h"
 
 #define MAX_BLOCK_THREADS 1024
 

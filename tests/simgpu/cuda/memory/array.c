@@ -1,5 +1,5 @@
 /* Arrays. They take memory as their tiled layout would, but cannot be copied to. */
-#include "capture.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
 
 #define TILE_ROWS 8
 #define MAX_WIDTH 131072

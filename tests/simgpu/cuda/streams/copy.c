@@ -1,5 +1,5 @@
 /* The calls that copy and fill. */
-#include "graph.h"
+#include "tests/simgpu/cuda/graphs/graph.h"
 #include "work.h"
 
 static struct place on_host(const void *address)

@@ -1,7 +1,7 @@
 /* Memory that the host can address: pinned, registered and managed. None of it is on a card. */
 #include <sys/mman.h>
 
-#include "capture.h"
+#include "tests/simgpu/cuda/graphs/capture.h"
 
 static void finish_region(void *object)
 {
