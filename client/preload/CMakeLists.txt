@@ -3,9 +3,10 @@ add_library(preload_base STATIC job.c table.c)
 target_link_libraries(preload_base PUBLIC channel)
 
 add_library(preload_hooks OBJECT
-    account.c arrays.c blocks.c caching.c claim.c contexts.c devices.c doors.c driver.c footprint.c
-    graphs.c interrupt.c lazy.c notice.c plain.c pools.c refusal.c slabs.c views.c virtual.c
-    visible.c)
+    account.c arrays.c blocks.c caching.c claim.c connection.c contexts.c devices.c doors.c draw.c
+    driver.c exit.c footprint.c graph_hooks.c graphs.c init.c interrupt.c lazy.c lock.c notice.c
+    pages.c plain.c pool_hooks.c pools.c real_dlsym.c refusal.c slabs.c views.c virtual.c visible.c)
+set_source_files_properties(real_dlsym.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-lto")
 target_link_libraries(preload_hooks PUBLIC
     preload_base dep::cuda dep::uthash Threads::Threads ${CMAKE_DL_LIBS})
 # A hook that the library hands out or calls is its own, whatever else is preloaded.

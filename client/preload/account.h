@@ -1,26 +1,15 @@
-/*
- * What this process has on each of the job's cards, and keeping the broker told of it.
- *
- * One lock guards the accounts and every table in the library. It is held across a call to the
- * broker, so that positions arrive in order. It is never held across a pause, or across a driver
- * call that allocates, frees or waits for the device.
- */
+/* What this process has on each of the job's cards, and what the broker last said of it. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "job.h"
-#include "proto/values/units.h"
 #include "proto/wire.h"
 #include "refusal.h"
-
-/* What the driver hands out and takes back at a time. */
-#define PAGE_BYTES (2 * MIB)
-
-/* What a pool, or the graphs' memory, grows by at a time. */
-#define GROWTH_BYTES (32 * MIB)
+#include "sizes.h"
 
 enum use {
     USE_DEVICE,
@@ -69,59 +58,30 @@ struct account {
 /* The first call reads the environment. Outside a job there are no cards. */
 const struct job *this_job(void);
 
+/* False outside a job, and in a forked child whose parent had started CUDA: hooks pass through. */
+bool counting(void);
+
+/* In a job, once the driver has started and has read CUDA_VISIBLE_DEVICES. */
+void note_cuda_started(void);
+bool cuda_has_started(void);
+
+/* The job's `gpu_count`, or 0 if nothing has asked for this_job() yet. */
+int count_open_accounts(void);
+
 struct account *account_at(int position);
 
 /* NULL for a card that is not the job's. */
 struct account *account_of_uuid(const char *uuid);
 
-void books_lock(void);
-void books_unlock(void);
+/* Take it through lock.h. It is kept here so that a forked child can reset it with the accounts. */
+extern pthread_mutex_t accounts_mutex;
 
 /* The rest need the lock. */
 
 /* Reads the environment again, now that it has a lazy job's lease. */
-void join_lazy_job(void);
+void read_job(void);
 
 void account_add(struct account *account, enum use use, int64_t bytes);
-void account_add_context(struct account *account, int change);
 
 /* By the last reply, and with no claim counted. It is negative when the job is over its lease. */
 int64_t account_left_bytes(const struct account *account);
-
-/* Whether the claims fit the lease. It asks the broker only when the last reply does not tell. */
-bool account_covers_claims(struct account *account);
-
-/* The same, and it always asks. With no broker, it goes by the last reply. */
-bool account_draw(struct account *account, bool measure);
-
-/* A broker that hung is left alone for a while. This has the next draw try it all the same. */
-void account_insist(void);
-
-/* Brings the last reply up to date, for the program to look at. */
-void account_refresh(struct account *account);
-
-/* Tells the broker, if it needs to know. */
-void account_settle(struct account *account);
-
-/* Tells the broker of a peak that it has not heard of. */
-void account_report_peak(struct account *account);
-
-/* A line that keeps the daemon from being taken for a neighbour. */
-struct problem account_describe_broker(void);
-
-/* Sizes come from the program, so these stop at MAX_BYTES, which no lease reaches. */
-static inline int64_t bounded(uint64_t bytes)
-{
-    return bytes > MAX_BYTES ? MAX_BYTES : (int64_t)bytes;
-}
-
-static inline int64_t product(uint64_t a, uint64_t b)
-{
-    uint64_t bytes;
-    return __builtin_mul_overflow(a, b, &bytes) ? MAX_BYTES : bounded(bytes);
-}
-
-static inline int64_t round_up(uint64_t bytes, int64_t unit)
-{
-    return (bounded(bytes) + unit - 1) / unit * unit;
-}

@@ -4,6 +4,7 @@
 #include "claim.h"
 #include "contexts.h"
 #include "driver.h"
+#include "lock.h"
 
 /* For one element with all its channels. */
 static int64_t element_bits(const CUDA_ARRAY3D_DESCRIPTOR *shape)

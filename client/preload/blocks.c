@@ -1,71 +1,38 @@
 #include "blocks.h"
 
+#include "draw.h"
+#include "lock.h"
+#include "pages.h"
 #include "pools.h"
 #include "slabs.h"
 #include "table.h"
-
-/* One that blocks cover only in part, and so may share. */
-struct page {
-    uint64_t key;
-    int64_t blocks;
-};
 
 static struct table spaces[] = {
     [SPACE_ADDRESSES] = TABLE_OF(struct block),
     [SPACE_HANDLES] = TABLE_OF(struct block),
 };
-static struct table pages = TABLE_OF(struct page);
 
 static struct table *space_of(const struct block *block)
 {
     return &spaces[block->kind == BLOCK_OPAQUE ? SPACE_HANDLES : SPACE_ADDRESSES];
 }
 
-/* Adds `change` to a page's blocks. True if that makes or ends the page, or for 0 if 1 would. */
-static bool count_in_page(const struct block *block, uint64_t address, int change)
+static enum use use_of(const struct block *block)
 {
-    /* The low bits keep apart two cards that get the same address, one just after the other. */
-    uint64_t key = address | (uint64_t)(block->position + 1) << 8 | block->kind;
-    struct page *page = change > 0 ? table_put(&pages, key) : table_find(&pages, key);
-    if (!page)
-        return change == 0;
-
-    page->blocks += change;
-    if (page->blocks > 0)
-        return change > 0 && page->blocks == 1;
-    table_remove(&pages, page);
-    return true;
+    return block->kind == BLOCK_MANAGED  ? USE_MANAGED
+           : block->kind == BLOCK_OPENED ? USE_SHARED
+                                         : USE_DEVICE;
 }
 
-/* The driver packs blocks into pages, and their addresses show how. */
-static int64_t count_pages(const struct block *block, int change)
-{
-    uint64_t start = block->key, end = start + block->bytes;
-    int64_t bytes = 0;
-    if (start % PAGE_BYTES) {
-        start -= start % PAGE_BYTES;
-        bytes += count_in_page(block, start, change) * PAGE_BYTES;
-        start += PAGE_BYTES;
-    }
-    if (end > start && end % PAGE_BYTES) {
-        end -= end % PAGE_BYTES;
-        bytes += count_in_page(block, end, change) * PAGE_BYTES;
-    }
-    return bytes + (end > start ? (int64_t)(end - start) : 0);
-}
-
-void block_charge(const struct block *block, int change)
+/* Adds the block to its account, or with a `change` of -1 takes it out. */
+static void block_charge(const struct block *block, int change)
 {
     struct account *account = account_at(block->position);
     switch ((enum block_kind)block->kind) {
     case BLOCK_PLAIN:
-        account_add(account, USE_DEVICE, change * count_pages(block, change));
-        break;
     case BLOCK_MANAGED:
-        account_add(account, USE_MANAGED, change * count_pages(block, change));
-        break;
     case BLOCK_OPENED:
-        account_add(account, USE_SHARED, change * count_pages(block, change));
+        pages_charge(account, use_of(block), block->key, block->bytes, change);
         break;
     case BLOCK_OPAQUE:
         account_add(account, USE_DEVICE, change * block->bytes);
@@ -88,7 +55,7 @@ struct block *block_find(enum block_space space, uint64_t key)
 
 int64_t block_cost(const struct block *block)
 {
-    return count_pages(block, 0);
+    return pages_cost(account_at(block->position), use_of(block), block->key, block->bytes);
 }
 
 void block_add(const struct block *block)
@@ -144,6 +111,19 @@ struct block block_free_begin(enum block_space space, uint64_t key)
     }
     books_unlock();
     return block;
+}
+
+static void slab_free_end(uint64_t address, CUresult result)
+{
+    if (result != CUDA_SUCCESS) {
+        slab_undo_free(address);
+    } else if (many_slabs_are_empty()) {
+        books_lock();
+        for (int i = 0; i < this_job()->gpu_count; i++)
+            if (account_at(i)->contexts)
+                account_settle(account_at(i));
+        books_unlock();
+    }
 }
 
 CUresult block_free_end(const struct block *block, CUresult result)

@@ -37,9 +37,6 @@ struct block *block_find(enum block_space space, uint64_t key);
 /* What adding it would charge: nothing, for a small block in a page that is charged already. */
 int64_t block_cost(const struct block *block);
 
-/* Adds it to its account, or with -1 takes it out. */
-void block_charge(const struct block *block, int change);
-
 /* Without host memory it is not recorded, and is left for the broker to find in NVML. */
 void block_add(const struct block *block);
 

@@ -130,19 +130,3 @@ NVML_HOOKS(EXPORT_NVML)
 enum call {
     CUDA_HOOKS(CALL_ID) CUDA_HELPERS(CALL_ID) NVML_HOOKS(CALL_ID) NVML_HELPERS(CALL_ID) CALL_COUNT
 };
-
-enum library {
-    LIBRARY_CUDA,
-    LIBRARY_NVML,
-};
-
-struct call_row {
-    const char *symbol;
-    void *hook;       /* NULL for a helper */
-    const char *name; /* NULL unless it is one of CUDA_HOOKS */
-    int version;
-    enum library library;
-    bool per_thread;
-};
-
-extern const struct call_row call_rows[CALL_COUNT];

@@ -6,10 +6,12 @@
 #include <time.h>
 
 #include "caching.h"
-#include "client/channel/channel.h"
+#include "connection.h"
+#include "draw.h"
 #include "driver.h"
 #include "graphs.h"
 #include "interrupt.h"
+#include "lock.h"
 #include "notice.h"
 #include "pools.h"
 

@@ -5,8 +5,10 @@
 #include <sys/param.h>
 
 #include "claim.h"
+#include "draw.h"
 #include "driver.h"
 #include "graphs.h"
+#include "lock.h"
 #include "pools.h"
 #include "slabs.h"
 #include "table.h"

@@ -1,12 +1,11 @@
 #include "devices.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 
 #include "driver.h"
+#include "lock.h"
 #include "notice.h"
 #include "proto/values/text.h"
-#include "visible.h"
 
 /*
  * A part of a card's memory. In place of an id it has a byte for the device, and then one for the
@@ -20,45 +19,13 @@ static struct device {
     atomic_bool known;
 } devices[MAX_GPUS];
 
-static atomic_bool started;
-static bool forked_after_start;
-
-/* The driver refuses every call in such a child, and the tables may be in mid-change. */
-static void stop_counting(void)
-{
-    forked_after_start = true;
-}
-
-static void note_start(void)
-{
-    if (atomic_exchange(&started, true))
-        return;
-    pthread_atfork(NULL, NULL, stop_counting);
-    visible_note_start();
-}
-
-bool counting(void)
-{
-    return this_job()->gpu_count && !forked_after_start;
-}
-
-CUresult cuInit(unsigned int Flags)
-{
-    if (!started && !visible_choose_cards())
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = DRIVER(cuInit, Flags);
-    if (result == CUDA_SUCCESS && counting())
-        note_start();
-    return result;
-}
-
 static bool identify(CUdevice ordinal)
 {
     CUuuid uuid;
     if (DRIVER(cuDeviceGetUuid_v2, &uuid, ordinal) != CUDA_SUCCESS &&
         DRIVER(cuDeviceGetUuid, &uuid, ordinal) != CUDA_SUCCESS)
         return false;
-    note_start();
+    note_cuda_started();
 
     struct device *device = &devices[ordinal];
     books_lock();

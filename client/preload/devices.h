@@ -7,9 +7,6 @@
 /* What a context or an allocation on any other card gets, as in the driver's prohibited mode. */
 #define OTHER_CARD_ERROR CUDA_ERROR_DEVICE_UNAVAILABLE
 
-/* False outside a job, and in a forked child whose parent had started CUDA: hooks pass through. */
-bool counting(void);
-
 /* Where a call is aimed. With neither field set it is not the library's business. */
 struct target {
     struct account *account;

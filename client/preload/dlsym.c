@@ -3,16 +3,20 @@
  * calls nothing that they intercept: not even strcmp.
  */
 #include <dlfcn.h>
-#include <stdatomic.h>
 
 #include "doors.h"
+#include "driver.h"
+#include "real_dlsym.h"
+#include "visible.h"
+
+/* The first form of NVML's start-up call. NVIDIA's header and bindings use later forms. */
+#define OLD_NVML_INIT "nvmlInit"
 
 /*
  * The C library tells from the return address who is asking, for RTLD_NEXT and RTLD_DEFAULT. So the
  * hook must jump to it and leave no frame behind, which no C compiler promises.
  */
 #if defined(__x86_64__)
-#define FIRST_GLIBC "GLIBC_2.2.5"
 #define JUMP_TO_ROUTE                 \
     "endbr64\n"                       \
     "push %rdi\n"                     \
@@ -27,7 +31,6 @@
     ".cfi_adjust_cfa_offset -24\n"    \
     "jmp *%rax\n"
 #elif defined(__aarch64__)
-#define FIRST_GLIBC "GLIBC_2.17"
 #define JUMP_TO_ROUTE             \
     "hint 34\n" /* bti c */       \
     "stp x29, x30, [sp, #-32]!\n" \
@@ -56,14 +59,6 @@ __asm__(".pushsection .text\n"
         ".size dlsym, . - dlsym\n"
         ".popsection\n");
 
-dlsym_function *real_dlsym(void)
-{
-    static dlsym_function *_Atomic function;
-    if (!function)
-        function = (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC);
-    return function;
-}
-
 static bool same_text(const char *a, const char *b)
 {
     for (; *a == *b; a++, b++)
@@ -72,13 +67,39 @@ static bool same_text(const char *a, const char *b)
     return false;
 }
 
-enum call hooked_call(const char *symbol)
+static const struct hook *find_hook(const char *symbol)
 {
     if (symbol[0] == 'c' || symbol[0] == 'n')
-        for (int call = 0; call < CALL_COUNT; call++)
-            if (call_rows[call].hook && same_text(call_rows[call].symbol, symbol))
-                return call;
-    return CALL_COUNT;
+        for (const struct hook *hook = hooks; hook->symbol; hook++)
+            if (same_text(hook->symbol, symbol))
+                return hook;
+    return NULL;
+}
+
+static void *dlsym_hooked(void *handle, const char *symbol)
+{
+    const struct hook *hook = find_hook(symbol);
+    void *real = real_function(hook->call);
+    void *found = real_dlsym()(handle, symbol);
+
+    /* A program that probes for the driver, or for a new call, must not find only the hook. */
+    if (found == hook->function && !real) {
+        /* Volatile, since after a tail call "next" would count from the program. */
+        void *volatile next = real_dlsym()(RTLD_NEXT, symbol);
+        return next;
+    }
+    return found && found == real ? hook->function : found;
+}
+
+/*
+ * PyTorch looks this symbol up each time that it counts cards. If it is missing, PyTorch asks CUDA
+ * and says nothing, whereas a call that failed would make it warn.
+ */
+static void *dlsym_old_nvml_init(void *handle, const char *symbol)
+{
+    /* A look-up that really fails, because ctypes goes on to read dlerror(). */
+    const char *missing = OLD_NVML_INIT " (hidden by gpubroker, so that PyTorch asks CUDA)";
+    return real_dlsym()(handle, pytorch_would_miscount() ? missing : symbol);
 }
 
 dlsym_function *route_dlsym(void *handle, const char *symbol);
@@ -90,5 +111,5 @@ __attribute__((used)) dlsym_function *route_dlsym(void *handle, const char *symb
         return real_dlsym();
     if (handle != RTLD_DEFAULT && same_text(symbol, OLD_NVML_INIT))
         return dlsym_old_nvml_init;
-    return hooked_call(symbol) == CALL_COUNT ? real_dlsym() : dlsym_hooked;
+    return find_hook(symbol) ? dlsym_hooked : real_dlsym();
 }

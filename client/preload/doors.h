@@ -1,21 +1,18 @@
-/* The ways in besides the exported symbols: dlsym and cuGetProcAddress. */
+/* The table of hooks, from which dlsym and cuGetProcAddress answer. */
 #pragma once
 
 #include "calls.h"
 
-typedef void *dlsym_function(void *handle, const char *symbol);
+struct hook {
+    const char *symbol;
+    void *function;
+    enum call call;
 
-/* The C library's. */
-dlsym_function *real_dlsym(void);
+    /* How cuGetProcAddress is asked for this form of the call. `name` is NULL for NVML's calls. */
+    const char *name;
+    int version;
+    bool per_thread;
+};
 
-/* The row that wraps this symbol, or CALL_COUNT. */
-enum call hooked_call(const char *symbol);
-
-/* dlsym for a symbol that has such a row. */
-void *dlsym_hooked(void *handle, const char *symbol);
-
-/* The first form of NVML's start-up call. NVIDIA's header and bindings use later ones. */
-#define OLD_NVML_INIT "nvmlInit"
-
-/* dlsym for that symbol. */
-void *dlsym_old_nvml_init(void *handle, const char *symbol);
+/* Ends with a row whose `symbol` is NULL. */
+extern const struct hook hooks[];

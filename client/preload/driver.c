@@ -3,19 +3,21 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 
-#include "doors.h"
+#include "real_dlsym.h"
 
-#define CUDA_HOOK_ROW(symbol, name, version, stream) \
-    [CALL_##symbol] = {#symbol, symbol, #name, version, LIBRARY_CUDA, sizeof(#stream) > 1},
-#define NVML_HOOK_ROW(symbol) [CALL_##symbol] = {#symbol, symbol, .library = LIBRARY_NVML},
-#define CUDA_HELPER_ROW(symbol) [CALL_##symbol] = {#symbol, .library = LIBRARY_CUDA},
-#define NVML_HELPER_ROW(symbol) [CALL_##symbol] = {#symbol, .library = LIBRARY_NVML},
+enum library {
+    LIBRARY_CUDA,
+    LIBRARY_NVML,
+};
 
-const struct call_row call_rows[CALL_COUNT] = {
-    CUDA_HOOKS(CUDA_HOOK_ROW)     //
-    NVML_HOOKS(NVML_HOOK_ROW)     //
-    CUDA_HELPERS(CUDA_HELPER_ROW) //
-    NVML_HELPERS(NVML_HELPER_ROW) //
+#define CUDA_ROW(symbol, ...) [CALL_##symbol] = {#symbol, LIBRARY_CUDA},
+#define NVML_ROW(symbol) [CALL_##symbol] = {#symbol, LIBRARY_NVML},
+
+static const struct {
+    const char *symbol;
+    enum library library;
+} calls[CALL_COUNT] = {
+    CUDA_HOOKS(CUDA_ROW) CUDA_HELPERS(CUDA_ROW) NVML_HOOKS(NVML_ROW) NVML_HELPERS(NVML_ROW) //
 };
 
 static const char *const sonames[] = {
@@ -35,8 +37,8 @@ static void resolve(enum library library)
     void *handle = dlopen(sonames[library], RTLD_LAZY | RTLD_NOLOAD);
     if (handle) {
         for (int call = 0; call < CALL_COUNT; call++)
-            if (call_rows[call].library == library)
-                functions[call] = real_dlsym()(handle, call_rows[call].symbol);
+            if (calls[call].library == library)
+                functions[call] = real_dlsym()(handle, calls[call].symbol);
         resolved[library] = true;
     }
     dlerror(); /* What was not found is not the program's error. */
@@ -44,7 +46,7 @@ static void resolve(enum library library)
 
 void *real_function(enum call call)
 {
-    if (!resolved[call_rows[call].library])
-        resolve(call_rows[call].library);
+    if (!resolved[calls[call].library])
+        resolve(calls[call].library);
     return functions[call];
 }

@@ -8,5 +8,11 @@
 
 #include "account.h"
 
+/* Set once a graph with allocation nodes is instantiated. Until then a launch takes no lock. */
+extern atomic_bool any_graph_allocates;
+
+/* Starts at 1, and rises whenever a device's graph memory shrinks. */
+extern uint64_t graph_memory_epoch;
+
 void graphs_recount(struct account *account);
 void graphs_trim(struct account *account);

@@ -11,9 +11,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "account.h"
 #include "client/channel/job_env.h"
+#include "draw.h"
 #include "interrupt.h"
+#include "lock.h"
 #include "notice.h"
 
 /* For an interrupt that another thread took. */
@@ -38,6 +39,17 @@ static int dial(const char *name)
         return fd;
     close(fd);
     return -1;
+}
+
+static void join_lazy_job(void)
+{
+    read_job();
+    const struct job *job = this_job();
+    if (!job->gpu_count)
+        return;
+    setenv(VISIBLE_VARIABLE, job_devices_by_position(job, getenv(VISIBLE_VARIABLE)).text, true);
+    /* So that the lease lasts while this process does, whatever becomes of `run`. */
+    account_draw(account_at(0), false);
 }
 
 /* They go into the environment, for libgpulease and for this process's children. */

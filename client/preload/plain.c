@@ -1,7 +1,9 @@
 /* Memory with an address and a context: plain, pitched, managed, and opened by IPC. */
 #include "claim.h"
 #include "contexts.h"
+#include "draw.h"
 #include "driver.h"
+#include "lock.h"
 #include "slabs.h"
 
 /* On every card so far. The true pitch is charged, so another would cost only a second draw. */
@@ -43,7 +45,9 @@ static bool keep(const struct order *order, const struct target *target, struct 
         int64_t bytes = product(order->pitched ? *order->pitch : order->width, order->height);
         struct block block = context_block(target, order->kind, *order->address, bytes);
         fits = claim_stretch(claim, block_cost(&block));
-        if (fits && !slab_add(&block, target->context))
+        bool in_slab = fits && block.kind == BLOCK_PLAIN &&
+                       slab_add(target->account, target->context, block.owner, block.key, bytes);
+        if (fits && !in_slab)
             block_add(&block);
         if (fits)
             refusal_note_allocation(claim->account, bytes);

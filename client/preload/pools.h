@@ -6,8 +6,35 @@
  */
 #pragma once
 
-#include "account.h"
+#include "devices.h"
 
+struct pool {
+    CUmemoryPool handle; /* NULL once it is destroyed */
+    uint32_t number;
+    struct target target;
+    int64_t charged_bytes;
+    int64_t max_bytes;    /* its own limit, or 0 */
+    cuuint64_t threshold; /* what the program takes its release threshold to be */
+    int64_t blocks;
+    struct pool *next;
+};
+
+/* Starts to track a pool, unless it is tracked already. */
+void pool_add(CUmemoryPool handle, const struct target *target, size_t max_bytes);
+struct pool *pool_find(CUmemoryPool handle);
+
+/* This may free `pool`. */
+void pool_note_destroyed(struct pool *pool);
+
+/* Returns `otherwise` if the driver does not say. */
+int64_t pool_read_size(const struct pool *pool, CUmemPool_attribute attribute, int64_t otherwise);
+int64_t pool_reserved_bytes(const struct pool *pool);
+
+/* Sets what the pool's account is charged for it. */
+void pool_charge(struct pool *pool, int64_t bytes);
+void pool_trim_to(struct pool *pool, cuuint64_t keep_bytes);
+
+/* Charges each of the account's pools what it has reserved now. */
 void pools_recount(struct account *account);
 
 /* Gives back all that is idle. */

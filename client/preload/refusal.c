@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "account.h"
-#include "client/channel/channel.h"
 #include "client/channel/job_env.h"
+#include "connection.h"
 
 /* What a dying program may allocate on its way out: a page or two, or some dozens of blocks. */
 #define PARTING_BYTES (2 * PAGE_BYTES)

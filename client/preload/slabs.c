@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "driver.h"
+#include "pages.h"
 
 enum {
     SLAB_COUNT = 1 << 15, /* so pages within 64 GiB of each other never want the same one */
@@ -111,41 +112,38 @@ bool slab_remove(uint64_t address)
     return count_out(address, 0);
 }
 
-void slab_free_end(uint64_t address, CUresult result)
+void slab_undo_free(uint64_t address)
 {
-    if (result != CUDA_SUCCESS) {
-        count_in(address, true);
-    } else if (emptied_count > MOST_EMPTIED) {
-        books_lock();
-        for (int i = 0; i < this_job()->gpu_count; i++)
-            if (account_at(i)->contexts)
-                account_settle(account_at(i));
-        books_unlock();
-    }
+    count_in(address, true);
 }
 
-/* In the books, a slab is one block of one byte. */
-static struct block stand_in(const struct slab *slab, uint64_t page)
+bool many_slabs_are_empty(void)
 {
-    return (struct block){page, 1, slab->owner, .kind = BLOCK_PLAIN, .position = slab->position};
+    return emptied_count > MOST_EMPTIED;
 }
 
-bool slab_add(const struct block *block, CUcontext context)
+/* A slab is charged as one block of one byte would be. */
+static void charge_slab(const struct slab *slab, uint64_t page, int change)
 {
-    struct slab *slab = slab_of(block->key);
-    uint64_t page = page_of(block->key);
-    if (block->kind != BLOCK_PLAIN || block->bytes >= PAGE_BYTES || !page)
+    pages_charge(account_at(slab->position), USE_DEVICE, page, 1, change);
+}
+
+bool slab_add(const struct account *account, CUcontext context, uint32_t owner, uint64_t address,
+              int64_t bytes)
+{
+    struct slab *slab = slab_of(address);
+    uint64_t page = page_of(address);
+    if (bytes >= PAGE_BYTES || !page)
         return false;
     if (slab->state)
-        return slab_count_in(block->key, block->bytes);
-    if (page_of(block->key + block->bytes - 1) != page || !block_cost(block))
+        return slab_count_in(address, bytes);
+    if (page_of(address + bytes - 1) != page || !pages_cost(account, USE_DEVICE, address, bytes))
         return false;
 
     slab->context = context;
-    slab->owner = block->owner;
-    slab->position = block->position;
-    struct block whole = stand_in(slab, page);
-    block_charge(&whole, 1);
+    slab->owner = owner;
+    slab->position = account->position;
+    charge_slab(slab, page, 1);
     DL_APPEND(live, slab);
     slab->state = page | 1;
     in_use = true;
@@ -161,8 +159,7 @@ void slab_note_stranger(uint64_t address)
 
 static void retire(struct slab *slab, uint64_t state)
 {
-    struct block whole = stand_in(slab, page_of(state));
-    block_charge(&whole, -1);
+    charge_slab(slab, page_of(state), -1);
     DL_DELETE(live, slab);
 }
 

@@ -7,7 +7,8 @@
  */
 #pragma once
 
-#include "blocks.h"
+#include "account.h"
+#include "calls.h"
 
 /* Without the lock. Each is false if the block must be dealt with under it instead. */
 bool slabs_in_use(void);
@@ -17,13 +18,17 @@ bool slab_count_out(uint64_t address);
 /* Without the lock, for a block that is counted in. */
 struct account *slab_account(uint64_t address);
 
-/* Without the lock, after the driver's free of a block that was counted out. */
-void slab_free_end(uint64_t address, CUresult result);
+/* Without the lock, when the driver has failed to free a block that was counted out. */
+void slab_undo_free(uint64_t address);
+
+/* Without the lock. If so, take it: the broker should get those pages back. */
+bool many_slabs_are_empty(void);
 
 /* The rest need the lock. */
 
 /* False if it has to be recorded on its own, as when its page has other blocks. */
-bool slab_add(const struct block *block, CUcontext context);
+bool slab_add(const struct account *account, CUcontext context, uint32_t owner, uint64_t address,
+              int64_t bytes);
 
 /* The same as slab_count_out(), once it is known that no recorded block has that address. */
 bool slab_remove(uint64_t address);

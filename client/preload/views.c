@@ -10,8 +10,10 @@
 #include <sys/param.h>
 
 #include "contexts.h"
+#include "draw.h"
 #include "driver.h"
 #include "graphs.h"
+#include "lock.h"
 #include "pools.h"
 
 struct view {

@@ -5,7 +5,9 @@
 #include "caching.h"
 #include "claim.h"
 #include "devices.h"
+#include "draw.h"
 #include "driver.h"
+#include "lock.h"
 #include "table.h"
 
 struct memory {

@@ -8,6 +8,7 @@
 #include "client/channel/job_env.h"
 #include "driver.h"
 #include "lazy.h"
+#include "lock.h"
 #include "notice.h"
 #include "proto/values/text.h"
 
@@ -15,7 +16,6 @@
 static struct device_list chosen; /* what the library last put in the variable */
 static bool has_chosen;
 static char *replaced; /* what the program had there then, or NULL for nothing */
-static bool started;
 
 /* setenv is not safe beside another thread's getenv, so it is left out where it changes nothing. */
 static void set_variable(const char *name, const char *value)
@@ -59,7 +59,7 @@ bool visible_choose_cards(void)
 
     bool leased = lazy_await_lease();
     books_lock();
-    if (this_job()->gpu_count && !started) {
+    if (this_job()->gpu_count && !cuda_has_started()) {
         steer_to_leased_cards();
         free(replaced);
         replaced = copy;
@@ -70,18 +70,11 @@ bool visible_choose_cards(void)
     return leased;
 }
 
-void visible_note_start(void)
-{
-    books_lock();
-    started = true;
-    books_unlock();
-}
-
 /* How many cards CUDA shows or will show, or -1 if that is not known. */
 static int count_as_cuda(void)
 {
     const char *wanted = getenv(VISIBLE_VARIABLE);
-    if (started && has_chosen)
+    if (cuda_has_started() && has_chosen)
         return chosen.count;
     return this_job()->gpu_count ? job_visible_devices(this_job(), wanted).count
                                  : lazy_job_count_devices(wanted);

@@ -9,9 +9,6 @@
  */
 bool visible_choose_cards(void);
 
-/* Once CUDA has started, it takes no more notice of the variable. */
-void visible_note_start(void);
-
 /*
  * Until CUDA has started in it, PyTorch counts cards by itself, from NVML and from Python's copy of
  * the variable, which no setenv reaches. True if that count would not be CUDA's.

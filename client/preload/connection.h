@@ -1,0 +1,20 @@
+/* This process's connection to the broker. Use it with the lock held. */
+#pragma once
+
+#include "client/channel/channel.h"
+
+bool connection_init(struct failure *failure);
+void connection_close(void);
+
+/* Returns the reply, to be freed with pb_free(), or NULL. */
+void *call_broker(const char *method, const void *request, struct failure *failure);
+
+/* For all later calls. */
+void set_call_deadline(uint32_t ms);
+
+/* A broker that has hung is not called for a while, unless the back-off is ended. */
+bool broker_is_left_alone(void);
+void account_insist(void);
+
+/* A line that tells the user that the daemon, which errors list on the card, is not another job. */
+struct problem account_describe_broker(void);

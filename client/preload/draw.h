@@ -1,0 +1,31 @@
+/*
+ * Drawing from the lease: telling the broker what an account has and is about to allocate, so that
+ * the broker frees that much escrow. Every request that the library makes of the broker is made
+ * here.
+ *
+ * These need the lock.
+ */
+#pragma once
+
+#include "account.h"
+
+/*
+ * Calls the broker, and returns whether the pending allocations fit the lease. If no broker
+ * answers, the last reply decides. `measure` has the broker read NVML first, which is slower.
+ */
+bool account_draw(struct account *account, bool measure);
+
+/* The same, with no call if the last reply covers the pending allocations. */
+bool account_covers_claims(struct account *account);
+
+/* Calls the broker if the use has left the range in the last reply, or there is other news. */
+void account_settle(struct account *account);
+
+/* Calls the broker if the use has had a peak that the broker has not been told of. */
+void account_report_peak(struct account *account);
+
+/* Brings the last reply up to date, so that the program can be shown it. */
+void account_refresh(struct account *account);
+
+/* Counts a context that was made (1) or destroyed (-1), and has the broker measure the change. */
+void account_add_context(struct account *account, int change);

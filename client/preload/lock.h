@@ -1,0 +1,14 @@
+/*
+ * The one lock, which guards the accounts and every table in the library.
+ *
+ * It is held across a call to the broker, so that calls arrive in order. It is never held across a
+ * pause, or across a driver call that allocates, frees or waits for the device.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+/* Taking the lock also brings the accounts up to date with the frees that were made without it. */
+void books_lock(void);
+bool lock_accounts_within(int seconds);
+void books_unlock(void);
