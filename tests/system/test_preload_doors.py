@@ -36,7 +36,7 @@ def headers():
 
 
 def test_the_headers_have_no_newer_form_of_a_wrapped_call():
-    assert not unknown_forms(headers()), "add them to client/preload/calls.h"
+    assert not unknown_forms(headers()), "add them to client/preload/driver/calls.h"
 
 
 @pytest.mark.parametrize(

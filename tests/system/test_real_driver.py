@@ -122,5 +122,5 @@ def test_nvidias_runtime_asks_for_a_lazy_lease_only_once_and_the_message_says_so
 def test_the_newest_headers_have_nothing_that_the_library_does_not_know():
     text = read_headers(fetched(RUNTIME) / "include")
     assert "CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN = 0x6" in text
-    assert not unknown_forms(text), "add them to client/preload/calls.h"
+    assert not unknown_forms(text), "add them to client/preload/driver/calls.h"
     assert not unreviewed_members(text), "see REVIEWED_VALUES in harness/headers.py"

@@ -5,7 +5,7 @@ import re
 from .install import SOURCE
 
 LIBRARY_SOURCE = SOURCE / "client/preload"
-CALLS = (LIBRARY_SOURCE / "calls.h").read_text()
+CALLS = (LIBRARY_SOURCE / "driver/calls.h").read_text()
 CUDA_HOOKS = re.findall(r"X\((cu\w+), (cu\w+), (\d+), (\w*)\)", CALLS)
 NVML_HOOKS = re.findall(r"X\((\w+)\)", re.search(r"define NVML_HOOKS.*?\n\n", CALLS, re.S)[0])
 SYMBOLS = {symbol for symbol, *_ in CUDA_HOOKS} | set(NVML_HOOKS)
@@ -68,7 +68,7 @@ def read_enums(text):
 
 def unreviewed_members(text):
     """The members that `text` has in enums that the library branches on, and nobody has weighed."""
-    source = "".join(path.read_text() for path in LIBRARY_SOURCE.glob("*.[ch]"))
+    source = "".join(path.read_text() for path in LIBRARY_SOURCE.rglob("*.[ch]"))
     compared = set(re.findall(r"(?:case|[=!]=)\s+(CU_\w+)", source))
     unreviewed = set()
     for enum, members in read_enums(text).items():

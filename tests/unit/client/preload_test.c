@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "client/channel/job_env.h"
-#include "client/preload/job.h"
-#include "client/preload/table.h"
+#include "client/preload/base/job.h"
+#include "client/preload/base/table.h"
 #include "proto/numbering.h"
 #include "tests/unit/unit.h"
 

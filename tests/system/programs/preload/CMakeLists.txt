@@ -14,9 +14,9 @@ preload_test_module(future-driver future_driver.c)
 target_link_options(future-driver PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic)
 
 # The library with its dlsym hook unoptimised, where a tail call left to the compiler would fail.
-preload_test_module(preload-unoptimised "${PROJECT_SOURCE_DIR}/client/preload/dlsym.c")
+preload_test_module(preload-unoptimised "${PROJECT_SOURCE_DIR}/client/preload/entry/dlsym.c")
 target_compile_options(preload-unoptimised PRIVATE -O0 -U_FORTIFY_SOURCE -fno-sanitize=all)
-target_link_libraries(preload-unoptimised PRIVATE preload_hooks)
+target_link_libraries(preload-unoptimised PRIVATE preload_entry preload_hooks)
 
 # The tests copy it to the name of the allocator that it is to stand for.
 preload_test_module(caching-allocator caching_allocator.c)

@@ -1,0 +1,134 @@
+#include "account.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "client/channel/job_env.h"
+#include "client/preload/base/notice.h"
+#include "connection.h"
+
+/* Until a broker has said. */
+#define GUESSED_CONTEXT_BYTES (512 * MIB)
+
+pthread_mutex_t accounts_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static struct job job;
+static struct account accounts[MAX_LEASE_GPUS];
+static atomic_bool cuda_started;
+static bool forked_after_cuda_started;
+
+static void open_accounts(int count)
+{
+    for (int i = 0; i < count; i++)
+        accounts[i] = (struct account){.gpu = &job.gpus[i],
+                                       .position = i,
+                                       .lease_bytes = job.gpus[i].bytes,
+                                       .ceiling_bytes = job.gpus[i].max_bytes,
+                                       .attainable_bytes = job.gpus[i].max_bytes,
+                                       .context_bytes = GUESSED_CONTEXT_BYTES};
+}
+
+/* A child has none of its parent's memory. Starting afresh spares fork from waiting for the lock.
+ */
+static void start_afresh(void)
+{
+    pthread_mutex_init(&accounts_mutex, NULL);
+    connection_close();
+    open_accounts(job.gpu_count);
+}
+
+void read_job(void)
+{
+    struct failure failure;
+    struct job found;
+    if (!job_from_environment(&found, &failure.problem) ||
+        (found.gpu_count && !connection_init(&failure))) {
+        notice("%s. This process runs outside its lease: leave the variables that "
+               "`gpubroker run` sets as they are",
+               failure.problem.text);
+        return;
+    }
+    job.lease_id = found.lease_id;
+    job.max_pause_ms = found.max_pause_ms;
+    memcpy(job.gpus, found.gpus, sizeof(job.gpus));
+    open_accounts(found.gpu_count);
+    /* Last: in a lazy job other threads are running, and they read it without the lock. */
+    job.gpu_count = found.gpu_count;
+}
+
+static void start(void)
+{
+    read_job();
+    if (job.gpu_count || getenv(JOB_LAZY_VARIABLE))
+        pthread_atfork(NULL, NULL, start_afresh);
+}
+
+const struct job *this_job(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    return &job;
+}
+
+/* The driver refuses every call in such a child, and the tables may be in mid-change. */
+static void stop_counting(void)
+{
+    forked_after_cuda_started = true;
+}
+
+void note_cuda_started(void)
+{
+    if (!atomic_exchange(&cuda_started, true))
+        pthread_atfork(NULL, NULL, stop_counting);
+}
+
+bool cuda_has_started(void)
+{
+    return cuda_started;
+}
+
+bool counting(void)
+{
+    return this_job()->gpu_count && !forked_after_cuda_started;
+}
+
+int count_open_accounts(void)
+{
+    return job.gpu_count;
+}
+
+struct account *account_at(int position)
+{
+    return &accounts[position];
+}
+
+struct account *account_of_uuid(const char *uuid)
+{
+    for (int i = 0; i < this_job()->gpu_count; i++)
+        if (strcmp(job.gpus[i].uuid, uuid) == 0)
+            return &accounts[i];
+    return NULL;
+}
+
+void account_add(struct account *account, enum use use, int64_t bytes)
+{
+    /* Told at once, or the broker would find it in NVML and charge it. */
+    if (use == USE_SHARED) {
+        account->shared_bytes += bytes;
+        account->news |= bytes != 0;
+        return;
+    }
+    if (use == USE_MANAGED)
+        account->managed_bytes += bytes;
+    account->used_bytes += bytes;
+    account->peak_bytes = MAX(account->peak_bytes, account->used_bytes);
+}
+
+int64_t account_left_bytes(const struct account *account)
+{
+    if (account->lease_ended)
+        return 0;
+    return account->lease_bytes - account->others_bytes - account->unseen_bytes -
+           account->used_bytes;
+}

@@ -1,0 +1,99 @@
+#include "caching_allocator.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <string.h>
+
+#include "client/preload/driver/driver.h"
+
+/* Through this library and the CUDA runtime, to the allocator. */
+enum {
+    MAX_FRAMES = 24
+};
+
+/* PyTorch's and CuPy's. */
+static const char *const known_allocators[] = {"/libc10_cuda.so", "/cupy/cuda/memory."};
+
+/* A library is known here by the address that it is loaded at. */
+static const void *_Atomic learned_allocator;
+
+static _Thread_local struct {
+    const void *caller;
+    const struct account *account; /* NULL unless a retry may be on its way */
+    int64_t bytes;
+    int64_t used_bytes;
+} refusal;
+
+bool caching_is_retry(const struct claim *claim)
+{
+    bool retry = refusal.account == claim->account && refusal.bytes == claim->bytes;
+    if (retry && refusal.caller && claim->account->used_bytes < refusal.used_bytes)
+        learned_allocator = refusal.caller;
+    /* A retry made of pieces gets some of them before it comes to the limit again. */
+    if (!retry || claim->cacheable != CACHEABLE_PIECE)
+        refusal.account = NULL;
+    return retry;
+}
+
+void caching_note_refusal(const struct claim *claim)
+{
+    refusal.account = claim->retry ? NULL : claim->account;
+    refusal.bytes = claim->bytes;
+    refusal.used_bytes = claim->account->used_bytes;
+}
+
+void caching_note_mapping(void)
+{
+    refusal.account = NULL;
+}
+
+static bool is_known_allocator(const char *path)
+{
+    for (size_t i = 0; i < sizeof(known_allocators) / sizeof(*known_allocators); i++)
+        if (strstr(path, known_allocators[i]))
+            return true;
+    return false;
+}
+
+/* If it has not, `caller` is the first library behind this one and the CUDA runtime, or NULL. */
+static bool stack_has_known_allocator(const void **caller)
+{
+    void *frames[MAX_FRAMES];
+    int count = backtrace(frames, MAX_FRAMES);
+    Dl_info own, library;
+    bool past_own = false;
+    *caller = NULL;
+    if (!dladdr(known_allocators, &own))
+        return false;
+
+    for (int i = 0; i < count; i++) {
+        if (!dladdr(frames[i], &library))
+            continue;
+        if (is_known_allocator(library.dli_fname)) {
+            *caller = NULL;
+            return true;
+        }
+        if (library.dli_fbase == own.dli_fbase)
+            past_own = true;
+        else if (past_own && !*caller && !strstr(library.dli_fname, "/libcudart"))
+            *caller = library.dli_fbase;
+    }
+    return false;
+}
+
+/* While it captures a graph PyTorch cannot free, and does not retry. It allocates in this mode. */
+static bool is_capturing(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    if (DRIVER(cuThreadExchangeStreamCaptureMode, &mode) != CUDA_SUCCESS)
+        return false;
+    bool relaxed = mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+    DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
+    return relaxed;
+}
+
+bool caching_would_retry(void)
+{
+    bool known = stack_has_known_allocator(&refusal.caller);
+    return (known || (refusal.caller && refusal.caller == learned_allocator)) && !is_capturing();
+}

@@ -1,0 +1,27 @@
+/* The process's last report to the broker. */
+#include "client/preload/account/connection.h"
+#include "client/preload/account/draw.h"
+#include "client/preload/account/lock.h"
+
+enum {
+    EXIT_DEADLINE_S = 1
+};
+
+__attribute__((destructor)) static void report_at_exit(void)
+{
+    /* The lock never comes if a signal handler calls exit in the thread that holds it. */
+    int count = count_open_accounts();
+    if (!count || !lock_accounts_within(EXIT_DEADLINE_S))
+        return;
+
+    set_call_deadline(EXIT_DEADLINE_S * SECOND_MS);
+    for (int i = 0; i < count; i++) {
+        struct account *account = account_at(i);
+        refusal_report_at_exit(account);
+        if (account->contexts || account->news)
+            account_draw(account, true);
+        else
+            account_report_peak(account);
+    }
+    books_unlock();
+}

@@ -1,0 +1,106 @@
+#include "visible_devices.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/channel/job_env.h"
+#include "client/preload/account/account.h"
+#include "client/preload/account/lock.h"
+#include "client/preload/base/notice.h"
+#include "client/preload/driver/driver.h"
+#include "lazy.h"
+#include "proto/values/text.h"
+
+/* These are under the books' lock. */
+static struct device_list chosen; /* what the library last put in the variable */
+static bool has_chosen;
+static char *replaced; /* what the program had there then, or NULL for nothing */
+
+/* setenv is not safe beside another thread's getenv, so it is left out where it changes nothing. */
+static void set_variable(const char *name, const char *value)
+{
+    const char *old = getenv(name);
+    if (!old || strcmp(old, value) != 0)
+        setenv(name, value, true);
+}
+
+/* The variable as the program left it, which is what Python's os.environ still has. */
+static const char *program_setting(void)
+{
+    const char *value = getenv(VISIBLE_VARIABLE);
+    return has_chosen && value && strcmp(value, chosen.text) == 0 ? replaced : value;
+}
+
+static void steer_to_leased_cards(void)
+{
+    const char *wanted = getenv(VISIBLE_VARIABLE);
+    chosen = job_visible_devices(this_job(), wanted);
+    has_chosen = true;
+    if (chosen.guessed)
+        notice_rarely(TOPIC_SETUP,
+                      "the program set " VISIBLE_VARIABLE "=%s, which is not in its lease: it runs "
+                      "on GPU %s",
+                      escaped(wanted).text, chosen.text);
+    set_variable(VISIBLE_VARIABLE, chosen.text);
+    set_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+}
+
+bool visible_choose_cards(void)
+{
+    if (!this_job()->gpu_count && !getenv(JOB_LAZY_VARIABLE))
+        return true;
+
+    /* Copied first, since taking a lazy job's lease rewrites the variable too. */
+    books_lock();
+    const char *setting = program_setting();
+    char *copy = setting ? strdup(setting) : NULL;
+    books_unlock();
+
+    bool leased = lazy_await_lease();
+    books_lock();
+    if (this_job()->gpu_count && !cuda_has_started()) {
+        steer_to_leased_cards();
+        free(replaced);
+        replaced = copy;
+        copy = NULL;
+    }
+    books_unlock();
+    free(copy);
+    return leased;
+}
+
+/* How many cards CUDA shows or will show, or -1 if that is not known. */
+static int count_as_cuda(void)
+{
+    const char *wanted = getenv(VISIBLE_VARIABLE);
+    if (cuda_has_started() && has_chosen)
+        return chosen.count;
+    return this_job()->gpu_count ? job_visible_devices(this_job(), wanted).count
+                                 : lazy_job_count_devices(wanted);
+}
+
+static bool has_pytorch(void)
+{
+    void *library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (library)
+        dlclose(library);
+    return library;
+}
+
+bool pytorch_would_miscount(void)
+{
+    if (!has_pytorch() || (!this_job()->gpu_count && !getenv(JOB_LAZY_VARIABLE)))
+        return false;
+
+    /* NVML is left running, as PyTorch leaves it: starting it again can take seconds. */
+    unsigned machine_cards;
+    if (NVML(nvmlInitWithFlags, 0) != NVML_SUCCESS ||
+        NVML(nvmlDeviceGetCount_v2, &machine_cards) != NVML_SUCCESS)
+        return false;
+
+    books_lock();
+    bool differ = count_listed_devices(program_setting(), (int)machine_cards) != count_as_cuda();
+    books_unlock();
+    return differ;
+}

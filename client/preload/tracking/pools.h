@@ -1,0 +1,47 @@
+/*
+ * Stream-ordered pools. A pool is charged what it has reserved. By default it gives memory back at
+ * any synchronize, where there is nothing to hook, so it is told to keep it until it is trimmed.
+ *
+ * These need the lock.
+ */
+#pragma once
+
+#include "target.h"
+
+struct pool {
+    CUmemoryPool handle; /* NULL once it is destroyed */
+    uint32_t number;
+    struct target target;
+    int64_t charged_bytes;
+    int64_t max_bytes;    /* its own limit, or 0 */
+    cuuint64_t threshold; /* what the program takes its release threshold to be */
+    int64_t blocks;
+    struct pool *next;
+};
+
+/* Starts to track a pool, unless it is tracked already. */
+void pool_add(CUmemoryPool handle, const struct target *target, size_t max_bytes);
+struct pool *pool_find(CUmemoryPool handle);
+
+/* This may free `pool`. */
+void pool_note_destroyed(struct pool *pool);
+
+/* Returns `otherwise` if the driver does not say. */
+int64_t pool_read_size(const struct pool *pool, CUmemPool_attribute attribute, int64_t otherwise);
+int64_t pool_reserved_bytes(const struct pool *pool);
+
+/* Sets what the pool's account is charged for it. */
+void pool_charge(struct pool *pool, int64_t bytes);
+void pool_trim_to(struct pool *pool, cuuint64_t keep_bytes);
+
+/* Charges each of the account's pools what it has reserved now. */
+void pools_recount(struct account *account);
+
+/* Gives back all that is idle. */
+void pools_trim(struct account *account);
+
+/* Gives back what the pools would have by themselves, at the thresholds that the program set. */
+void pools_release_surplus(struct account *account);
+
+/* A destroyed pool keeps its memory until its last block is freed. */
+void pool_count_block(uint32_t number, int change);
