@@ -8,7 +8,7 @@
 #include "client/preload/base/notice.h"
 #include "connection.h"
 
-/* Until a broker has said. */
+/* Used until a broker gives its own figure. */
 #define GUESSED_CONTEXT_BYTES (512 * MIB)
 
 pthread_mutex_t accounts_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -29,9 +29,10 @@ static void open_accounts(int count)
                                        .context_bytes = GUESSED_CONTEXT_BYTES};
 }
 
-/* A child has none of its parent's memory. Starting afresh spares fork from waiting for the lock.
+/*
+ * A child has none of its parent's device memory. Since it resets the lock, fork need not take it.
  */
-static void start_afresh(void)
+static void reset_in_child(void)
 {
     pthread_mutex_init(&accounts_mutex, NULL);
     connection_close();
@@ -44,35 +45,35 @@ void read_job(void)
     struct job found;
     if (!job_from_environment(&found, &failure.problem) ||
         (found.gpu_count && !connection_init(&failure))) {
-        notice("%s. This process runs outside its lease: leave the variables that "
-               "`gpubroker run` sets as they are",
-               failure.problem.text);
+        print_notice("%s. This process runs outside its lease: leave the variables that "
+                     "`gpubroker run` sets as they are",
+                     failure.problem.text);
         return;
     }
     job.lease_id = found.lease_id;
     job.max_pause_ms = found.max_pause_ms;
     memcpy(job.gpus, found.gpus, sizeof(job.gpus));
     open_accounts(found.gpu_count);
-    /* Last: in a lazy job other threads are running, and they read it without the lock. */
+    /* Set last: in a lazy job other threads are running, and they read it without the lock. */
     job.gpu_count = found.gpu_count;
 }
 
-static void start(void)
+static void init_job(void)
 {
     read_job();
     if (job.gpu_count || getenv(JOB_LAZY_VARIABLE))
-        pthread_atfork(NULL, NULL, start_afresh);
+        pthread_atfork(NULL, NULL, reset_in_child);
 }
 
 const struct job *this_job(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start);
+    pthread_once(&once, init_job);
     return &job;
 }
 
 /* The driver refuses every call in such a child, and the tables may be in mid-change. */
-static void stop_counting(void)
+static void stop_tracking(void)
 {
     forked_after_cuda_started = true;
 }
@@ -80,7 +81,7 @@ static void stop_counting(void)
 void note_cuda_started(void)
 {
     if (!atomic_exchange(&cuda_started, true))
-        pthread_atfork(NULL, NULL, stop_counting);
+        pthread_atfork(NULL, NULL, stop_tracking);
 }
 
 bool cuda_has_started(void)
@@ -88,7 +89,7 @@ bool cuda_has_started(void)
     return cuda_started;
 }
 
-bool counting(void)
+bool is_tracking(void)
 {
     return this_job()->gpu_count && !forked_after_cuda_started;
 }
@@ -113,10 +114,10 @@ struct account *account_of_uuid(const char *uuid)
 
 void account_add(struct account *account, enum use use, int64_t bytes)
 {
-    /* Told at once, or the broker would find it in NVML and charge it. */
+    /* Report it at once, or the broker would see it in NVML and charge it. */
     if (use == USE_SHARED) {
         account->shared_bytes += bytes;
-        account->news |= bytes != 0;
+        account->must_report |= bytes != 0;
         return;
     }
     if (use == USE_MANAGED)
@@ -125,7 +126,7 @@ void account_add(struct account *account, enum use use, int64_t bytes)
     account->peak_bytes = MAX(account->peak_bytes, account->used_bytes);
 }
 
-int64_t account_left_bytes(const struct account *account)
+int64_t account_remaining_bytes(const struct account *account)
 {
     if (account->lease_ended)
         return 0;

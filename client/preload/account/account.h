@@ -8,6 +8,7 @@
 
 #include "client/preload/base/job.h"
 #include "client/preload/base/sizes.h"
+#include "proto/values/text.h"
 #include "proto/wire.h"
 #include "refusal.h"
 
@@ -19,47 +20,48 @@ enum use {
 
 struct account {
     const struct job_gpu *gpu;
-    int position; /* in the job */
+    int position; /* of the card, among the job's */
 
     atomic_int contexts;
     int64_t used_bytes, managed_bytes, shared_bytes;
-    int64_t peak_bytes; /* since the broker last heard */
+    int64_t peak_bytes; /* since the last reply */
 
-    /* Claims that the driver has not answered yet. */
-    int64_t claimed_bytes;
-    atomic_int open_claims;
-    int claimed_contexts;
-    int starved_claims;
-    int64_t
-        paused_bytes; /* that threads wait for, to grow; not part of `claimed_bytes` meanwhile */
+    /* Allocations that have begun and not ended: see allocation.h. */
+    atomic_int pending_allocations;
+    int64_t pending_bytes;
+    int pending_contexts;
+    int starved_allocations; /* which the driver has failed, though they fit the lease */
 
-    bool answered;    /* by a broker, ever */
+    /* What paused threads wait to grow by. While a thread sleeps, its part is not pending. */
+    int64_t paused_bytes;
+
+    bool has_joined;  /* a broker has answered a draw */
     bool lease_ended; /* before this process could join it */
-    bool news;        /* something has changed that the range from low to high does not cover */
+    bool must_report; /* even while the use stays between `low_bytes` and `high_bytes` */
     bool measure_next;
 
-    /* The broker's last reply, or guesses until there is one. */
+    /* The broker's last DrawReply, or guesses until there is one. */
     int64_t low_bytes, high_bytes, lease_bytes, others_bytes, unseen_bytes, context_bytes;
     int64_t ceiling_bytes, attainable_bytes, others_at_ceiling_bytes;
-    int64_t told_bytes;  /* used and claimed, in the request that it answered */
-    struct problem note; /* who starves it, or why the broker did not answer; or empty */
+    int64_t reported_bytes; /* used and granted, in the draw that it answered */
+    struct text remark;     /* the largest outsider, or why the broker did not answer; or empty */
 
-    /* When the last draw was refused. */
-    bool may_pause; /* the job may grow that far, once there is room */
+    /* If the last draw was refused. */
+    bool may_pause; /* the job may grow that far, once the memory is available */
     PB(Cause) cause;
-    struct problem reason; /* in the broker's words, or empty */
+    struct text reason; /* in the broker's words, or empty */
 
     struct refusal refusal;
 
     int64_t first_context_bytes;
-    int64_t most_unseen_bytes; /* that the program has been shown, with its contexts as they are */
+    int64_t shown_unseen_bytes; /* the most that the program was shown since its contexts changed */
 };
 
 /* The first call reads the environment. Outside a job there are no cards. */
 const struct job *this_job(void);
 
 /* False outside a job, and in a forked child whose parent had started CUDA: hooks pass through. */
-bool counting(void);
+bool is_tracking(void);
 
 /* In a job, once the driver has started and has read CUDA_VISIBLE_DEVICES. */
 void note_cuda_started(void);
@@ -78,10 +80,13 @@ extern pthread_mutex_t accounts_mutex;
 
 /* The rest need the lock. */
 
-/* Reads the environment again, now that it has a lazy job's lease. */
+/* Reads the job from the environment. Call it again once a lazy job's lease is there. */
 void read_job(void);
 
 void account_add(struct account *account, enum use use, int64_t bytes);
 
-/* By the last reply, and with no claim counted. It is negative when the job is over its lease. */
-int64_t account_left_bytes(const struct account *account);
+/*
+ * What the job has left of its lease by the last reply, with no pending allocation counted. It is
+ * negative when the job is over its lease.
+ */
+int64_t account_remaining_bytes(const struct account *account);

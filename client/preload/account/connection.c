@@ -6,7 +6,7 @@
 #include "proto/values/units.h"
 
 enum {
-    SILENCE_FACTOR = 10, /* a broker that hangs may cost a job about one part in this of its time */
+    BACKOFF_FACTOR = 10, /* so a hung broker costs a job about a tenth of its time */
 };
 
 static struct channel channel = {.fd = -1};
@@ -40,21 +40,21 @@ void *call_broker(const char *method, const void *request, struct failure *failu
     pthread_setcancelstate(cancel_state, NULL);
 
     int64_t lost_ms = reply ? 0 : monotonic_ms() - start_ms;
-    next_call_ms = lost_ms < SECOND_MS ? 0 : start_ms + SILENCE_FACTOR * lost_ms;
+    next_call_ms = lost_ms < SECOND_MS ? 0 : start_ms + BACKOFF_FACTOR * lost_ms;
     return reply;
 }
 
-bool broker_is_left_alone(void)
+bool broker_is_in_backoff(void)
 {
     return monotonic_ms() < next_call_ms;
 }
 
-void account_insist(void)
+void end_broker_backoff(void)
 {
     next_call_ms = 0;
 }
 
-struct problem account_describe_broker(void)
+struct text describe_broker(void)
 {
-    return describe_broker_process(&channel);
+    return format_text("%s", describe_broker_process(&channel).text);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/channel/channel.h"
+#include "proto/values/text.h"
 
 bool connection_init(struct failure *failure);
 void connection_close(void);
@@ -13,8 +14,8 @@ void *call_broker(const char *method, const void *request, struct failure *failu
 void set_call_deadline(uint32_t ms);
 
 /* A broker that has hung is not called for a while, unless the back-off is ended. */
-bool broker_is_left_alone(void);
-void account_insist(void);
+bool broker_is_in_backoff(void);
+void end_broker_backoff(void);
 
 /* A line that tells the user that the daemon, which errors list on the card, is not another job. */
-struct problem account_describe_broker(void);
+struct text describe_broker(void);

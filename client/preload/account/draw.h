@@ -16,10 +16,10 @@
 bool account_draw(struct account *account, bool measure);
 
 /* The same, with no call if the last reply covers the pending allocations. */
-bool account_covers_claims(struct account *account);
+bool account_draw_if_needed(struct account *account);
 
-/* Calls the broker if the use has left the range in the last reply, or there is other news. */
-void account_settle(struct account *account);
+/* Calls the broker if the use has left the range in the last reply, or `must_report` is set. */
+void account_report_if_needed(struct account *account);
 
 /* Calls the broker if the use has had a peak that the broker has not been told of. */
 void account_report_peak(struct account *account);

@@ -5,7 +5,7 @@
 #include "account.h"
 #include "slabs.h"
 
-void books_lock(void)
+void lock_accounts(void)
 {
     pthread_mutex_lock(&accounts_mutex);
     slabs_drop_empty();
@@ -22,7 +22,7 @@ bool lock_accounts_within(int seconds)
     return true;
 }
 
-void books_unlock(void)
+void unlock_accounts(void)
 {
     pthread_mutex_unlock(&accounts_mutex);
 }

@@ -9,6 +9,6 @@
 #include <stdbool.h>
 
 /* Taking the lock also brings the accounts up to date with the frees that were made without it. */
-void books_lock(void);
+void lock_accounts(void);
 bool lock_accounts_within(int seconds);
-void books_unlock(void);
+void unlock_accounts(void);

@@ -2,7 +2,7 @@
 
 #include "client/preload/base/table.h"
 
-/* One that blocks cover only in part, and so may share. */
+/* A page that blocks cover only in part, and so may share. */
 struct page {
     uint64_t key;
     int64_t blocks;
@@ -10,7 +10,10 @@ struct page {
 
 static struct table pages = TABLE_OF(struct page);
 
-/* Adds `change` to a page's blocks. True if that makes or ends the page, or for 0 if 1 would. */
+/*
+ * Adds `change` to a page's count of blocks. True if the page gets its first block or loses its
+ * last. With a `change` of 0, true if the page has none.
+ */
 static bool count_in_page(const struct account *account, enum use use, uint64_t address, int change)
 {
     /* The low bits keep apart two cards that get the same address, one just after the other. */
@@ -26,7 +29,7 @@ static bool count_in_page(const struct account *account, enum use use, uint64_t 
     return true;
 }
 
-/* The driver packs blocks into pages, and their addresses show how. */
+/* The bytes of the pages that come into use or go out of use. Only the two ends can be shared. */
 static int64_t count_pages(const struct account *account, enum use use, uint64_t start,
                            uint64_t end, int change)
 {

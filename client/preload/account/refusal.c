@@ -8,8 +8,8 @@
 #include "connection.h"
 
 /* What a dying program may allocate on its way out: a page or two, or some dozens of blocks. */
-#define PARTING_BYTES (2 * PAGE_BYTES)
-#define LEAST_BLOCK_BYTES (PARTING_BYTES / 64)
+#define DYING_BYTES (2 * PAGE_BYTES)
+#define MIN_BLOCK_BYTES (DYING_BYTES / 64)
 
 static bool exited_successfully;
 
@@ -26,18 +26,17 @@ static void watch_exit_status(void)
         watching = on_exit(note_exit_status, NULL) == 0;
 }
 
-bool refusals_are_told_at_once(void)
+bool refusals_are_printed_at_once(void)
 {
     return getenv(JOB_LAZY_VARIABLE);
 }
 
-void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
-                   const struct problem *line)
+void refusal_begin(struct account *account, int64_t bytes, enum topic topic, const char *line)
 {
     struct refusal *refusal = &account->refusal;
     refusal->state = PB_ENUM(REFUSAL_STATE, STANDING);
-    refusal->awaited_bytes = MIN(bytes, PARTING_BYTES);
-    refusal->line = *line;
+    refusal->bytes_to_overcome = MIN(bytes, DYING_BYTES);
+    refusal->line = format_text("%s", line);
     refusal->begun_ms = monotonic_ms();
     refusal->topic = topic;
     refusal->reported = false;
@@ -45,37 +44,36 @@ void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
     watch_exit_status();
 }
 
-static void report(struct account *account, const char *advice)
+static void print_refusal(struct account *account, const char *advice)
 {
     struct refusal *refusal = &account->refusal;
     if (!*refusal->line.text)
         return;
-    const char *opening = refusal->topic == TOPIC_OWN_ERROR ? "" : "out of memory: ";
-    if (notice_rarely(refusal->topic, "%s%s%s", opening, refusal->line.text, advice))
-        notice_rarely(TOPIC_BROKER_PROCESS, "%s", account_describe_broker().text);
+    const char *opening = refusal->topic == TOPIC_PROGRAM_ERROR ? "" : "out of memory: ";
+    if (print_notice_limited(refusal->topic, "%s%s%s", opening, refusal->line.text, advice))
+        print_notice_limited(TOPIC_BROKER_PROCESS, "%s", describe_broker().text);
     refusal->line.text[0] = '\0';
-    refusal->reported = account->news = true;
+    refusal->reported = account->must_report = true;
 }
 
 void refusal_note_final(struct account *account)
 {
-    /* `run` gives its advice as the job ends, which is too late for this one. */
+    /* `run` gives its advice as the job ends, which is too late for a lazy job. */
     bool fixed_size = !account->gpu->max_bytes && account->refusal.topic == TOPIC_PAST_LEASE;
-    if (refusals_are_told_at_once())
-        report(account, fixed_size ? ": run it with a larger --mem" : "");
+    if (refusals_are_printed_at_once())
+        print_refusal(account, fixed_size ? ": run it with a larger --mem" : "");
 }
 
-void refusal_note_own_error(struct account *account, int64_t card_bytes)
+void refusal_note_program_error(struct account *account, int64_t card_bytes)
 {
     if (account->refusal.state == PB_ENUM(REFUSAL_STATE, STANDING) &&
-        account->refusal.topic != TOPIC_OWN_ERROR)
+        account->refusal.topic != TOPIC_PROGRAM_ERROR)
         return;
-    struct problem line;
-    problem_set(&line,
-                "in an out-of-memory error, the card's capacity is the job's %s of %s on GPU %d",
-                account->gpu->max_bytes ? "ceiling" : "lease", format_size(card_bytes).text,
-                account->gpu->index);
-    refusal_begin(account, PARTING_BYTES, TOPIC_OWN_ERROR, &line);
+    struct text line = format_text(
+        "in an out-of-memory error, the card's capacity is the job's %s of %s on GPU %d",
+        account->gpu->max_bytes ? "ceiling" : "lease", format_size(card_bytes).text,
+        account->gpu->index);
+    refusal_begin(account, DYING_BYTES, TOPIC_PROGRAM_ERROR, line.text);
     refusal_note_final(account);
 }
 
@@ -84,20 +82,23 @@ void refusal_note_allocation(struct account *account, int64_t bytes)
     struct refusal *refusal = &account->refusal;
     if (!refusal->open || !bytes)
         return;
-    refusal->awaited_bytes -= MAX(bytes, LEAST_BLOCK_BYTES);
-    refusal->open = refusal->awaited_bytes > 0;
+    refusal->bytes_to_overcome -= MAX(bytes, MIN_BLOCK_BYTES);
+    refusal->open = refusal->bytes_to_overcome > 0;
     refusal->line.text[0] = '\0';
 
     PB(RefusalState) state =
         refusal->open ? PB_ENUM(REFUSAL_STATE, DOUBTFUL) : PB_ENUM(REFUSAL_STATE, OVERCOME);
-    account->news |= state != refusal->state;
+    account->must_report |= state != refusal->state;
     refusal->state = state;
 }
 
 void refusal_report_at_exit(struct account *account)
 {
-    /* It may have gone on in memory that it had cached: that counts as allocating a little. */
+    /*
+     * The program may have gone on in memory that it had cached, which counts as a small
+     * allocation.
+     */
     if (exited_successfully || monotonic_ms() - account->refusal.begun_ms > DYING_MS)
         refusal_note_allocation(account, 1);
-    report(account, "");
+    print_refusal(account, "");
 }

@@ -1,9 +1,10 @@
 /*
- * What has come of the last out-of-memory error that the program was given on a card.
+ * Whether the program has got past the last out-of-memory error that it was given on a card.
  *
- * Most are routine: the program empties its cache, asks for less, or goes on with a smaller batch.
- * So the line that explains one is kept, and printed only if the process fails without getting past
- * it. A lazy job, such as a notebook's kernel, outlives its errors and is told at once.
+ * Most such errors are routine: the program empties its cache, asks for less, or goes on with a
+ * smaller batch. So the line that explains the error is kept, and printed only if the process fails
+ * without overcoming it. A lazy job, such as a notebook's kernel, outlives its errors, so its line
+ * is printed at once.
  */
 #pragma once
 
@@ -12,33 +13,35 @@
 #include <stdint.h>
 
 #include "client/preload/base/notice.h"
-#include "proto/values/problem.h"
+#include "proto/values/text.h"
 #include "proto/wire.h"
 
 struct account;
 
 struct refusal {
-    atomic_bool open; /* until it is got past, every allocation is to be noted. Needs no lock */
+    atomic_bool open; /* not yet overcome, so every allocation must be noted. Needs no lock */
     PB(RefusalState) state;
-    int64_t awaited_bytes; /* what more the program must allocate to have got past it */
-    struct problem line;   /* or empty, if there is nothing left to say */
+    int64_t bytes_to_overcome; /* that the program has yet to allocate */
+    struct text line;          /* empty if there is nothing left to print */
     int64_t begun_ms;
     enum topic topic;
     bool reported;
 };
 
-bool refusals_are_told_at_once(void);
+bool refusals_are_printed_at_once(void);
 
 /* The rest need the lock. */
 
 /* The program is about to be refused `bytes`. `line` may be empty. */
-void refusal_begin(struct account *account, int64_t bytes, enum topic topic,
-                   const struct problem *line);
+void refusal_begin(struct account *account, int64_t bytes, enum topic topic, const char *line);
 
-/* The program seems to be raising an error of its own about a card of that size. */
-void refusal_note_own_error(struct account *account, int64_t card_bytes);
+/*
+ * The program seems to be raising an out-of-memory error by itself, because of the size of the card
+ * that it was shown.
+ */
+void refusal_note_program_error(struct account *account, int64_t card_bytes);
 
-/* No retry is on its way. */
+/* The program is not expected to retry the call that was refused. */
 void refusal_note_final(struct account *account);
 
 /* A call has allocated `bytes`, from new memory or not. */

@@ -6,16 +6,16 @@
 #include "pages.h"
 
 enum {
-    SLAB_COUNT = 1 << 15, /* so pages within 64 GiB of each other never want the same one */
-    MOST_EMPTIED = 8,
+    SLAB_COUNT = 1 << 15, /* so pages within 64 GiB of each other get different slabs */
+    MAX_EMPTIED = 8,
 };
 
 /* A slab's state is its page's address, or 0 for none, with these in the low bits. */
 enum {
-    BLOCKS = (1 << 16) - 1,
-    EMPTIED = 1 << 16,  /* it is in that list, though it may have filled again */
-    STRANGER = 1 << 17, /* not every address in it is one of its blocks */
-    CLOSED = 1 << 18,   /* its context is going, and another may get its address at any moment */
+    COUNT_MASK = (1 << 16) - 1,
+    EMPTIED = 1 << 16,           /* in `emptied_slabs`, though it may have filled again */
+    HAS_FOREIGN_BLOCK = 1 << 17, /* the page also has a block that the slab does not count */
+    CLOSED = 1 << 18,            /* its context is being destroyed, and another may get the page */
 };
 
 /* A cache line each, for threads that work in neighbouring pages. */
@@ -28,8 +28,8 @@ static struct slab {
     uint8_t position;
 } slabs[SLAB_COUNT];
 
-static struct slab *live;
-static struct slab *_Atomic emptied;
+static struct slab *live_slabs;
+static struct slab *_Atomic emptied_slabs;
 static atomic_int emptied_count;
 static atomic_bool in_use;
 
@@ -43,7 +43,7 @@ static struct slab *slab_of(uint64_t address)
     return &slabs[address / PAGE_BYTES % SLAB_COUNT];
 }
 
-static bool is_for(uint64_t state, uint64_t address)
+static bool is_for_page(uint64_t state, uint64_t address)
 {
     return page_of(state) && page_of(state) == page_of(address);
 }
@@ -53,28 +53,29 @@ bool slabs_in_use(void)
     return in_use;
 }
 
-/* The driver has had an empty page back, and may have given its address to another context. */
-static bool is_in_its_context(const struct slab *slab)
+/* An empty page goes back to the driver, which may give its address to another context. */
+static bool is_in_current_context(const struct slab *slab)
 {
     CUcontext context;
     return DRIVER(cuCtxGetCurrent, &context) == CUDA_SUCCESS && context == slab->context;
 }
 
-static bool count_in(uint64_t address, bool trusted)
+static bool increment_count(uint64_t address, bool is_undo)
 {
     struct slab *slab = slab_of(address);
     uint64_t state = slab->state;
     do {
-        if (!is_for(state, address) || (state & BLOCKS) == BLOCKS ||
-            !(trusted || (!(state & CLOSED) && (state & BLOCKS || is_in_its_context(slab)))))
+        if (!is_for_page(state, address) || (state & COUNT_MASK) == COUNT_MASK ||
+            !(is_undo ||
+              (!(state & CLOSED) && (state & COUNT_MASK || is_in_current_context(slab)))))
             return false;
     } while (!atomic_compare_exchange_weak(&slab->state, &state, state + 1));
     return true;
 }
 
-bool slab_count_in(uint64_t address, int64_t bytes)
+bool slab_try_add(uint64_t address, int64_t bytes)
 {
-    return page_of(address + bytes - 1) == page_of(address) && count_in(address, false);
+    return page_of(address + bytes - 1) == page_of(address) && increment_count(address, false);
 }
 
 struct account *slab_account(uint64_t address)
@@ -82,44 +83,44 @@ struct account *slab_account(uint64_t address)
     return account_at(slab_of(address)->position);
 }
 
-static bool count_out(uint64_t address, uint64_t unless)
+static bool decrement_count(uint64_t address, uint64_t forbidden_flags)
 {
     struct slab *slab = slab_of(address);
     uint64_t state = slab->state;
     uint64_t after;
     do {
-        if (!is_for(state, address) || !(state & BLOCKS) || state & unless)
+        if (!is_for_page(state, address) || !(state & COUNT_MASK) || state & forbidden_flags)
             return false;
-        after = (state - 1) | ((state & BLOCKS) == 1 ? EMPTIED : 0);
+        after = (state - 1) | ((state & COUNT_MASK) == 1 ? EMPTIED : 0);
     } while (!atomic_compare_exchange_weak(&slab->state, &state, after));
 
     if ((after ^ state) & EMPTIED) {
         emptied_count++;
-        slab->next_emptied = emptied;
-        while (!atomic_compare_exchange_weak(&emptied, &slab->next_emptied, slab)) {
+        slab->next_emptied = emptied_slabs;
+        while (!atomic_compare_exchange_weak(&emptied_slabs, &slab->next_emptied, slab)) {
         }
     }
     return true;
 }
 
-bool slab_count_out(uint64_t address)
+bool slab_try_remove(uint64_t address)
 {
-    return count_out(address, STRANGER);
+    return decrement_count(address, HAS_FOREIGN_BLOCK);
 }
 
 bool slab_remove(uint64_t address)
 {
-    return count_out(address, 0);
+    return decrement_count(address, 0);
 }
 
 void slab_undo_free(uint64_t address)
 {
-    count_in(address, true);
+    increment_count(address, true);
 }
 
 bool many_slabs_are_empty(void)
 {
-    return emptied_count > MOST_EMPTIED;
+    return emptied_count > MAX_EMPTIED;
 }
 
 /* A slab is charged as one block of one byte would be. */
@@ -136,7 +137,7 @@ bool slab_add(const struct account *account, CUcontext context, uint32_t owner, 
     if (bytes >= PAGE_BYTES || !page)
         return false;
     if (slab->state)
-        return slab_count_in(address, bytes);
+        return slab_try_add(address, bytes);
     if (page_of(address + bytes - 1) != page || !pages_cost(account, USE_DEVICE, address, bytes))
         return false;
 
@@ -144,45 +145,45 @@ bool slab_add(const struct account *account, CUcontext context, uint32_t owner, 
     slab->owner = owner;
     slab->position = account->position;
     charge_slab(slab, page, 1);
-    DL_APPEND(live, slab);
+    DL_APPEND(live_slabs, slab);
     slab->state = page | 1;
     in_use = true;
     return true;
 }
 
-void slab_note_stranger(uint64_t address)
+void slab_note_foreign_block(uint64_t address)
 {
     struct slab *slab = slab_of(address);
-    if (is_for(slab->state, address))
-        slab->state |= STRANGER;
+    if (is_for_page(slab->state, address))
+        slab->state |= HAS_FOREIGN_BLOCK;
 }
 
-static void retire(struct slab *slab, uint64_t state)
+static void remove_slab(struct slab *slab, uint64_t state)
 {
     charge_slab(slab, page_of(state), -1);
-    DL_DELETE(live, slab);
+    DL_DELETE(live_slabs, slab);
 }
 
 void slabs_drop_empty(void)
 {
-    if (!emptied || !counting())
+    if (!emptied_slabs || !is_tracking())
         return;
-    for (struct slab *slab = atomic_exchange(&emptied, NULL), *next; slab; slab = next) {
+    for (struct slab *slab = atomic_exchange(&emptied_slabs, NULL), *next; slab; slab = next) {
         next = slab->next_emptied;
         emptied_count--;
         uint64_t state = slab->state;
         while (!atomic_compare_exchange_weak(&slab->state, &state,
-                                             state & BLOCKS ? state & ~(uint64_t)EMPTIED : 0)) {
+                                             state & COUNT_MASK ? state & ~(uint64_t)EMPTIED : 0)) {
         }
-        if (page_of(state) && !(state & BLOCKS))
-            retire(slab, state);
+        if (page_of(state) && !(state & COUNT_MASK))
+            remove_slab(slab, state);
     }
 }
 
 void slabs_close_context(const struct account *account, uint32_t owner)
 {
     struct slab *slab;
-    DL_FOREACH (live, slab)
+    DL_FOREACH (live_slabs, slab)
         if (slab->position == account->position && slab->owner == owner)
             slab->state |= CLOSED;
 }
@@ -191,7 +192,7 @@ void slabs_drop_context(const struct account *account, uint32_t owner)
 {
     struct slab *slab;
     struct slab *next;
-    DL_FOREACH_SAFE (live, slab, next)
+    DL_FOREACH_SAFE (live_slabs, slab, next)
         if (slab->position == account->position && slab->owner == owner)
-            retire(slab, atomic_fetch_and(&slab->state, EMPTIED));
+            remove_slab(slab, atomic_fetch_and(&slab->state, EMPTIED));
 }

@@ -16,339 +16,355 @@
 #include "client/preload/tracking/pools.h"
 
 enum {
-    SHORTEST_NAP_MS = 50,
-    LONGEST_NAP_MS = 200,
-    SAME_NEED_MS = 2000, /* what is asked for so soon after a refusal is another try at it */
+    MIN_SLEEP_MS = 50,
+    MAX_SLEEP_MS = 200,
+    RETRY_WINDOW_MS = 2000, /* an allocation so soon after a failed pause is taken for a retry */
 };
 
 /*
  * The last pause that ended without its memory. Programs ask again, or for less, and would pause at
- * every try: so those that follow closely end at once, in the same way.
+ * every try. So tries that follow closely fail at once, in the same way.
  */
 static struct {
-    int64_t stands_until_ms;
+    int64_t window_ends_ms;
     bool interrupted;
 } failed_pause;
 
-static void set_aside(const struct claim *claim, int sign)
+static void count_as_pending(const struct allocation *allocation, int sign)
 {
-    claim->account->claimed_bytes += sign * claim->bytes;
-    claim->account->claimed_contexts += sign * claim->context;
+    allocation->account->pending_bytes += sign * allocation->bytes;
+    allocation->account->pending_contexts += sign * allocation->makes_context;
 }
 
-static void resize(struct claim *claim, int64_t bytes)
+static void set_pending_bytes(struct allocation *allocation, int64_t bytes)
 {
-    claim->account->claimed_bytes += bytes - claim->bytes;
-    claim->bytes = bytes;
+    allocation->account->pending_bytes += bytes - allocation->bytes;
+    allocation->bytes = bytes;
 }
 
-static int64_t wanted_bytes(const struct claim *claim)
+static int64_t wanted_bytes(const struct allocation *allocation)
 {
-    return claim->context ? claim->account->context_bytes : claim->bytes ?: PAGE_BYTES;
+    if (allocation->makes_context)
+        return allocation->account->context_bytes;
+    return allocation->bytes ? allocation->bytes : PAGE_BYTES;
 }
 
 /* "1 GiB", or "a CUDA context of 300 MiB". */
-static struct problem describe(const struct claim *claim)
+static struct text describe_allocation(const struct allocation *allocation)
 {
-    struct problem words;
-    problem_set(&words, "%s%s", claim->context ? "a CUDA context of " : "",
-                format_size_up(wanted_bytes(claim)).text);
-    return words;
+    return format_text("%s%s", allocation->makes_context ? "a CUDA context of " : "",
+                       format_size_up(wanted_bytes(allocation)).text);
 }
 
-static void refuse(const struct claim *claim, enum topic topic, const struct problem *line)
+static void record_refusal(const struct allocation *allocation, enum topic topic, const char *line)
 {
-    refusal_begin(claim->account, wanted_bytes(claim), topic, line);
+    refusal_begin(allocation->account, wanted_bytes(allocation), topic, line);
 }
 
-/* For what no pause could cure, or none is made for. */
-static void refuse_outright(const struct claim *claim)
+/* When no pause could help, or the caller is expected to empty its cache and retry. */
+static void refuse_without_pause(const struct allocation *allocation)
 {
-    const struct account *account = claim->account;
-    int64_t left_bytes = account_left_bytes(account) - (account->claimed_bytes - claim->bytes);
-    struct problem line = {""};
+    const struct account *account = allocation->account;
+    int64_t remaining_bytes =
+        account_remaining_bytes(account) - (account->pending_bytes - allocation->bytes);
+    struct text line = {""};
     if (account->lease_ended)
-        notice_rarely(TOPIC_PAST_LEASE,
-                      "out of memory: %s. Start this program with a `gpubroker run` of its own",
-                      account->note.text);
+        print_notice_limited(
+            TOPIC_PAST_LEASE,
+            "out of memory: %s. Start this program with a `gpubroker run` of its own",
+            account->remark.text);
     else if (account->gpu->max_bytes && *account->reason.text)
-        problem_set(&line, "the job cannot grow by %s on GPU %d: %s", describe(claim).text,
-                    account->gpu->index, account->reason.text);
+        line = format_text("the job cannot grow by %s on GPU %d: %s",
+                           describe_allocation(allocation).text, account->gpu->index,
+                           account->reason.text);
     else
-        problem_set(&line, "%s would go past the job's lease of %s on GPU %d, which has %s left",
-                    describe(claim).text, format_size(account->lease_bytes).text,
-                    account->gpu->index, format_size(MAX(left_bytes, 0)).text);
-    refuse(claim, account->cause == PB_ENUM(CAUSE, DEADLOCK) ? TOPIC_DEADLOCK : TOPIC_PAST_LEASE,
-           &line);
+        line = format_text("%s would go past the job's lease of %s on GPU %d, which has %s left",
+                           describe_allocation(allocation).text,
+                           format_size(account->lease_bytes).text, account->gpu->index,
+                           format_size(MAX(remaining_bytes, 0)).text);
+    record_refusal(allocation,
+                   account->cause == PB_ENUM(CAUSE, DEADLOCK) ? TOPIC_DEADLOCK : TOPIC_PAST_LEASE,
+                   line.text);
 }
 
 static bool follows_failed_pause(void)
 {
-    return monotonic_ms() < failed_pause.stands_until_ms;
+    return monotonic_ms() < failed_pause.window_ends_ms;
 }
 
 /* For a pause that has ended without its memory, or is skipped because another just has. */
-static void refuse_after_pause(const struct claim *claim, bool to_grow)
+static void refuse_after_pause(const struct allocation *allocation, bool to_grow)
 {
-    const struct account *account = claim->account;
-    struct unit_text patience = format_duration(this_job()->max_pause_ms);
-    struct problem line = {""};
+    const struct account *account = allocation->account;
+    struct unit_text max_pause = format_duration(this_job()->max_pause_ms);
+    struct text line = {""};
     if (to_grow)
-        problem_set(&line,
-                    "the job could not grow by %s on GPU %d in %s: %s. --max-pause sets how long "
-                    "to wait",
-                    describe(claim).text, account->gpu->index, patience.text, account->reason.text);
+        line = format_text(
+            "the job could not grow by %s on GPU %d in %s: %s. --max-pause sets how long "
+            "to wait",
+            describe_allocation(allocation).text, account->gpu->index, max_pause.text,
+            account->reason.text);
     else
-        problem_set(&line,
-                    "the driver did not give %s on GPU %d in %s, though the lease has room%s%s. "
-                    "--max-pause sets how long to wait",
-                    format_size_up(wanted_bytes(claim)).text, account->gpu->index, patience.text,
-                    *account->note.text ? ": " : "", account->note.text);
+        line = format_text(
+            "the driver did not give %s on GPU %d in %s, though the lease has room%s%s. "
+            "--max-pause sets how long to wait",
+            format_size_up(wanted_bytes(allocation)).text, account->gpu->index, max_pause.text,
+            *account->remark.text ? ": " : "", account->remark.text);
 
-    /* One who pressed Ctrl-C knows why. */
-    refuse(claim, to_grow ? TOPIC_PAUSE_OVER : TOPIC_STARVED,
-           failed_pause.interrupted ? &(struct problem){""} : &line);
-    failed_pause.stands_until_ms = monotonic_ms() + SAME_NEED_MS;
+    /* A user who pressed Ctrl-C needs no explanation. */
+    record_refusal(allocation, to_grow ? TOPIC_PAUSE_OVER : TOPIC_STARVED,
+                   failed_pause.interrupted ? "" : line.text);
+    failed_pause.window_ends_ms = monotonic_ms() + RETRY_WINDOW_MS;
 }
 
-/* The claim is open, and only the code that follows can close it: so no cancelling here. */
-static void nap(int64_t waited_ms)
+/* Not a cancellation point, since a cancelled thread would leave its allocation pending. */
+static void sleep_before_retry(int64_t waited_ms)
 {
-    int64_t ms = MIN(MAX(waited_ms / 4, SHORTEST_NAP_MS), LONGEST_NAP_MS);
+    int64_t ms = MIN(MAX(waited_ms / 4, MIN_SLEEP_MS), MAX_SLEEP_MS);
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     nanosleep(&(struct timespec){.tv_nsec = ms * 1000000}, NULL);
     pthread_setcancelstate(cancel_state, NULL);
 }
 
-/* Lets go of the lock. Meanwhile a claim that does not fit must not get other threads refused. */
-static void step_aside(const struct claim *claim)
+/*
+ * The broker refuses all pending allocations together. So one that does not fit stops counting
+ * while it waits, and those of other threads are drawn again without it.
+ */
+static void withdraw_and_unlock(const struct allocation *allocation)
 {
-    set_aside(claim, -1);
-    if (claim->account->claimed_bytes)
-        account_settle(claim->account); /* The broker has just refused theirs along with it. */
-    books_unlock();
+    count_as_pending(allocation, -1);
+    if (allocation->account->pending_bytes)
+        account_report_if_needed(allocation->account);
+    unlock_accounts();
 }
 
-static void step_back(const struct claim *claim)
+static void lock_and_restore(const struct allocation *allocation)
 {
-    books_lock();
-    set_aside(claim, 1);
+    lock_accounts();
+    count_as_pending(allocation, 1);
 }
 
-static bool draw_again(struct account *account, bool measure)
+static bool trim_and_draw(struct account *account, bool measure)
 {
     pools_trim(account);
-    graphs_trim(account);
-    account_insist();
+    graph_memory_trim(account);
+    end_broker_backoff();
     return account_draw(account, measure);
 }
 
-static void say_resumed(int64_t since_ms)
+static void print_pause_resumed(int64_t since_ms)
 {
-    notice("going on after a pause of %s", format_duration(monotonic_ms() - since_ms).text);
+    print_notice("going on after a pause of %s", format_duration(monotonic_ms() - since_ms).text);
 }
 
-static void say_given_up(int64_t since_ms, bool interrupted)
+static void print_pause_failed(int64_t since_ms, bool interrupted)
 {
-    notice("the pause %s after %s, without the memory", interrupted ? "was interrupted" : "ended",
-           format_duration(monotonic_ms() - since_ms).text);
+    print_notice("the pause %s after %s, without the memory",
+                 interrupted ? "was interrupted" : "ended",
+                 format_duration(monotonic_ms() - since_ms).text);
 }
 
-/* Asks until the job may grow, or must not wait any longer. */
-static bool ask_until_grown(struct claim *claim, unsigned interrupt_mark)
+/* Returns false once the job may not wait any longer. */
+static bool draw_until_grown(struct allocation *allocation, unsigned interrupt_mark)
 {
-    struct account *account = claim->account;
+    struct account *account = allocation->account;
     int64_t since_ms = monotonic_ms();
-    bool announced = false, interrupted = false;
+    bool pause_announced = false, interrupted = false;
 
     while (!interrupted) {
-        if (draw_again(account, false)) {
-            if (announced)
-                say_resumed(since_ms);
+        if (trim_and_draw(account, false)) {
+            if (pause_announced)
+                print_pause_resumed(since_ms);
             return true;
         }
         int64_t waited_ms = monotonic_ms() - since_ms;
         if (!account->may_pause || waited_ms >= this_job()->max_pause_ms)
             break;
-        if (!announced)
-            notice("paused for up to %s, to grow by %s on GPU %d: %s",
-                   format_duration(this_job()->max_pause_ms).text, describe(claim).text,
-                   account->gpu->index, account->reason.text);
-        announced = true;
+        if (!pause_announced)
+            print_notice("paused for up to %s, to grow by %s on GPU %d: %s",
+                         format_duration(this_job()->max_pause_ms).text,
+                         describe_allocation(allocation).text, account->gpu->index,
+                         account->reason.text);
+        pause_announced = true;
 
-        step_aside(claim);
-        nap(waited_ms);
-        step_back(claim);
+        withdraw_and_unlock(allocation);
+        sleep_before_retry(waited_ms);
+        lock_and_restore(allocation);
         interrupted = interrupted_since(interrupt_mark);
     }
-    if (announced)
-        say_given_up(since_ms, interrupted);
+    if (pause_announced)
+        print_pause_failed(since_ms, interrupted);
     if (account->may_pause) {
         failed_pause.interrupted = interrupted;
-        refuse_after_pause(claim, true);
+        refuse_after_pause(allocation, true);
     } else {
-        refuse_outright(claim);
+        refuse_without_pause(allocation);
     }
     return false;
 }
 
-static bool pause_to_grow(struct claim *claim)
+static bool pause_to_grow(struct allocation *allocation)
 {
     if (follows_failed_pause()) {
-        refuse_after_pause(claim, true);
+        refuse_after_pause(allocation, true);
         return false;
     }
-    int64_t bytes = wanted_bytes(claim);
-    claim->account->paused_bytes += bytes;
-    bool grown = ask_until_grown(claim, interrupt_watch());
+    int64_t bytes = wanted_bytes(allocation);
+    allocation->account->paused_bytes += bytes;
+    bool grown = draw_until_grown(allocation, interrupt_watch());
     interrupt_unwatch();
-    claim->account->paused_bytes -= bytes;
-    claim->account->news = true;
+    allocation->account->paused_bytes -= bytes;
+    allocation->account->must_report = true;
     return grown;
 }
 
-/* Gives back what is only cached, has the broker check its estimates, and waits if that may help.
+/*
+ * Frees what is only cached, has the broker measure, and pauses if the job may grow. Returns
+ * whether the allocation now fits the lease.
  */
-static bool appeal(struct claim *claim)
+static bool recover_from_refused_draw(struct allocation *allocation)
 {
-    struct account *account = claim->account;
-    /* It costs a walk of the stack, and matters only before a pause, or a line that is not kept. */
+    struct account *account = allocation->account;
+    /* Checking the caller walks the stack, and matters only before a pause or a printed line. */
     bool may_be_cache =
-        claim->cacheable && (account->gpu->max_bytes || refusals_are_told_at_once());
+        allocation->cacheable && (account->gpu->max_bytes || refusals_are_printed_at_once());
 
-    step_aside(claim);
-    if (claim->stream)
-        DRIVER_ASIDE(cuStreamSynchronize, claim->stream);
-    bool would_retry = may_be_cache && !claim->retry && caching_would_retry();
-    step_back(claim);
+    withdraw_and_unlock(allocation);
+    if (allocation->stream)
+        DRIVER_RELAXED(cuStreamSynchronize, allocation->stream);
+    bool would_retry = may_be_cache && !allocation->is_retry && caching_check_caller();
+    lock_and_restore(allocation);
 
-    if (draw_again(account, true))
+    if (trim_and_draw(account, true))
         return true;
     if (!account->may_pause || would_retry)
-        refuse_outright(claim);
-    else if (pause_to_grow(claim))
+        refuse_without_pause(allocation);
+    else if (pause_to_grow(allocation))
         return true;
     if (may_be_cache)
-        caching_note_refusal(claim);
+        caching_note_refusal(allocation);
     if (!would_retry)
         refusal_note_final(account);
     return false;
 }
 
-bool claim_open(struct claim *claim)
+bool allocation_begin(struct allocation *allocation)
 {
-    claim->starved = claim->announced = false;
-    claim->account->open_claims++;
-    if (!claim->bytes && !claim->context)
+    allocation->starved = allocation->pause_announced = false;
+    allocation->account->pending_allocations++;
+    if (!allocation->bytes && !allocation->makes_context)
         return true;
 
-    books_lock();
-    set_aside(claim, 1);
-    claim->retry = caching_is_retry(claim);
-    bool granted = account_covers_claims(claim->account) || appeal(claim);
+    lock_accounts();
+    count_as_pending(allocation, 1);
+    allocation->is_retry = caching_note_attempt(allocation);
+    bool granted =
+        account_draw_if_needed(allocation->account) || recover_from_refused_draw(allocation);
     if (!granted) {
-        /* It reports too, since the broker refused other threads' claims along with this one. */
-        claim_close(claim);
+        /* This also reports other threads' allocations, which were refused along with this one. */
+        allocation_end(allocation);
     }
-    books_unlock();
+    unlock_accounts();
     return granted;
 }
 
-static void say_paused(struct claim *claim)
+static void announce_starved_pause(struct allocation *allocation)
 {
-    const struct account *account = claim->account;
-    claim->announced = true;
-    claim->interrupt_mark = interrupt_watch();
-    notice(
+    const struct account *account = allocation->account;
+    allocation->pause_announced = true;
+    allocation->interrupt_mark = interrupt_watch();
+    print_notice(
         "paused for up to %s: the driver cannot give %s on GPU %d, though the lease has room%s%s",
-        format_duration(this_job()->max_pause_ms).text, format_size_up(wanted_bytes(claim)).text,
-        account->gpu->index, *account->note.text ? ": " : "", account->note.text);
+        format_duration(this_job()->max_pause_ms).text,
+        format_size_up(wanted_bytes(allocation)).text, account->gpu->index,
+        *account->remark.text ? ": " : "", account->remark.text);
 }
 
-static bool give_up_on_driver(const struct claim *claim)
+static bool refuse_starved(const struct allocation *allocation)
 {
-    refuse_after_pause(claim, false);
-    refusal_note_final(claim->account);
+    refuse_after_pause(allocation, false);
+    refusal_note_final(allocation->account);
     return false;
 }
 
 /* False when the time is up, or after Ctrl-C. */
-static bool wait_for_memory(struct claim *claim)
+static bool pause_while_starved(struct allocation *allocation)
 {
-    if (!claim->announced && follows_failed_pause())
-        return give_up_on_driver(claim);
+    if (!allocation->pause_announced && follows_failed_pause())
+        return refuse_starved(allocation);
 
-    int64_t waited_ms = monotonic_ms() - claim->starved_since_ms;
+    int64_t waited_ms = monotonic_ms() - allocation->starved_since_ms;
     bool interrupted = false;
     if (waited_ms < this_job()->max_pause_ms) {
-        if (!claim->announced)
-            say_paused(claim);
-        books_unlock();
-        nap(waited_ms);
-        books_lock();
-        interrupted = interrupted_since(claim->interrupt_mark);
+        if (!allocation->pause_announced)
+            announce_starved_pause(allocation);
+        unlock_accounts();
+        sleep_before_retry(waited_ms);
+        lock_accounts();
+        interrupted = interrupted_since(allocation->interrupt_mark);
         if (!interrupted)
             return true;
     }
-    if (claim->announced)
-        say_given_up(claim->starved_since_ms, interrupted);
+    if (allocation->pause_announced)
+        print_pause_failed(allocation->starved_since_ms, interrupted);
     failed_pause.interrupted = interrupted;
-    return give_up_on_driver(claim);
+    return refuse_starved(allocation);
 }
 
-bool claim_again(struct claim *claim, CUresult result)
+bool allocation_should_retry(struct allocation *allocation, CUresult result)
 {
     if (result != CUDA_ERROR_OUT_OF_MEMORY) {
-        if (claim->announced && result == CUDA_SUCCESS)
-            say_resumed(claim->starved_since_ms);
+        if (allocation->pause_announced && result == CUDA_SUCCESS)
+            print_pause_resumed(allocation->starved_since_ms);
         return false;
     }
 
-    books_lock();
-    bool again = !claim->starved || wait_for_memory(claim);
-    if (!claim->starved) {
-        claim->starved = true;
-        claim->starved_since_ms = monotonic_ms();
-        claim->account->starved_claims++;
-        resize(claim, MAX(claim->bytes, claim->most_bytes));
+    lock_accounts();
+    bool again = !allocation->starved || pause_while_starved(allocation);
+    if (!allocation->starved) {
+        allocation->starved = true;
+        allocation->starved_since_ms = monotonic_ms();
+        allocation->account->starved_allocations++;
+        set_pending_bytes(allocation, MAX(allocation->bytes, allocation->worst_case_bytes));
     }
-    account_insist();
-    again = again && (account_draw(claim->account, false) || appeal(claim));
+    end_broker_backoff();
+    again = again &&
+            (account_draw(allocation->account, false) || recover_from_refused_draw(allocation));
     if (!again) {
-        set_aside(claim, -1);
-        claim->bytes = 0;
-        claim->context = false;
+        count_as_pending(allocation, -1);
+        allocation->bytes = 0;
+        allocation->makes_context = false;
     }
-    books_unlock();
+    unlock_accounts();
     return again;
 }
 
-bool claim_stretch(struct claim *claim, int64_t bytes)
+bool allocation_extend(struct allocation *allocation, int64_t bytes)
 {
-    if (bytes <= claim->bytes)
+    if (bytes <= allocation->bytes)
         return true;
-    resize(claim, bytes);
-    return account_covers_claims(claim->account);
+    set_pending_bytes(allocation, bytes);
+    return account_draw_if_needed(allocation->account);
 }
 
-void claim_close_context(struct claim *claim, bool made)
+void allocation_end_context(struct allocation *allocation, bool made)
 {
-    set_aside(claim, -1);
-    claim->account->open_claims--;
-    claim->account->starved_claims -= claim->starved;
-    claim->account->news |= claim->starved || claim->context;
-    if (claim->announced)
+    count_as_pending(allocation, -1);
+    allocation->account->pending_allocations--;
+    allocation->account->starved_allocations -= allocation->starved;
+    allocation->account->must_report |= allocation->starved || allocation->makes_context;
+    if (allocation->pause_announced)
         interrupt_unwatch();
     if (made) {
-        refusal_note_allocation(claim->account, claim->account->context_bytes);
-        account_add_context(claim->account, 1);
+        refusal_note_allocation(allocation->account, allocation->account->context_bytes);
+        account_add_context(allocation->account, 1);
     } else {
-        account_settle(claim->account);
+        account_report_if_needed(allocation->account);
     }
 }
 
-void claim_close(struct claim *claim)
+void allocation_end(struct allocation *allocation)
 {
-    claim_close_context(claim, false);
+    allocation_end_context(allocation, false);
 }

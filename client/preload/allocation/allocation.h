@@ -1,64 +1,64 @@
 /*
- * A claim is a piece of the lease, set aside for one driver call that is about to take memory:
+ * One driver call that is about to take memory. Its size is drawn from the lease first:
  *
- *     if (!claim_open(&claim))
+ *     if (!allocation_begin(&allocation))
  *         return CUDA_ERROR_OUT_OF_MEMORY;
- *     CUresult result = CLAIMED(&claim, DRIVER(...));
- *     books_lock();
+ *     CUresult result = CALL_WITH_RETRIES(&allocation, DRIVER(...));
+ *     lock_accounts();
  *     ...add to the account what the call took, and if it succeeded, refusal_note_allocation()...
- *     claim_close(&claim);
- *     books_unlock();
+ *     allocation_end(&allocation);
+ *     unlock_accounts();
  */
 #pragma once
 
 #include "client/preload/account/account.h"
 #include "client/preload/driver/calls.h"
 
-/* Whether a caching allocator could have made the call: see caching.h. */
+/* Whether a caching allocator could have made the call: see caching_allocator.h. */
 enum cacheable {
     NOT_CACHEABLE,
     CACHEABLE_BLOCK,
     CACHEABLE_PIECE, /* one of several that are mapped side by side */
 };
 
-struct claim {
+struct allocation {
     struct account *account;
-    int64_t bytes;      /* what the call is expected to take: 0 if it should reuse what is there */
-    int64_t most_bytes; /* what it takes if it can reuse nothing, when that is more */
-    CUstream stream;    /* if not null, waiting for it may leave more to trim */
-    bool context;       /* the call makes one */
+    int64_t bytes;            /* what the call should take: 0 if it can reuse memory */
+    int64_t worst_case_bytes; /* what it takes if it can reuse none, when that is more */
+    CUstream stream;          /* if not null, synchronizing it may leave more to trim */
+    bool makes_context;
     enum cacheable cacheable;
 
-    /* The claim's own. */
-    bool retry, starved, announced;
-    unsigned interrupt_mark; /* once it is announced */
+    /* Not for the hooks to set. */
+    bool is_retry, starved, pause_announced;
+    unsigned interrupt_mark; /* once the pause is announced */
     int64_t starved_since_ms;
 };
 
 /*
- * False when it would go past the lease even with the pools trimmed. In a job that
- * may grow, it first waits for room.
+ * False if the allocation would go past the lease even with the pools trimmed. A job that may grow
+ * first pauses for the memory.
  */
-bool claim_open(struct claim *claim);
+bool allocation_begin(struct allocation *allocation);
 
 /* Whether to make the call again. After a driver's out-of-memory it draws more, or pauses. */
-bool claim_again(struct claim *claim, CUresult result);
+bool allocation_should_retry(struct allocation *allocation, CUresult result);
 
-#define CLAIMED(claim, call)                  \
-    ({                                        \
-        CUresult outcome_;                    \
-        do                                    \
-            outcome_ = (call);                \
-        while (claim_again(claim, outcome_)); \
-        outcome_;                             \
+#define CALL_WITH_RETRIES(allocation, call)                    \
+    ({                                                         \
+        CUresult outcome_;                                     \
+        do                                                     \
+            outcome_ = (call);                                 \
+        while (allocation_should_retry(allocation, outcome_)); \
+        outcome_;                                              \
     })
 
 /*
- * With the lock, when the call turned out to take `bytes`. False if the lease has no room for that:
- * close the claim, undo the call, and open it again, now for the true size.
+ * With the lock, when the call turned out to take `bytes`. False if that does not fit the lease:
+ * end the allocation, undo the call, and begin again, now with the true size.
  */
-bool claim_stretch(struct claim *claim, int64_t bytes);
+bool allocation_extend(struct allocation *allocation, int64_t bytes);
 
 /* With the lock. */
-void claim_close(struct claim *claim);
-void claim_close_context(struct claim *claim, bool made);
+void allocation_end(struct allocation *allocation);
+void allocation_end_context(struct allocation *allocation, bool made);

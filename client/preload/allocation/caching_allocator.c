@@ -6,7 +6,7 @@
 
 #include "client/preload/driver/driver.h"
 
-/* Through this library and the CUDA runtime, to the allocator. */
+/* Enough to reach the allocator, through this library and the CUDA runtime. */
 enum {
     MAX_FRAMES = 24
 };
@@ -14,7 +14,7 @@ enum {
 /* PyTorch's and CuPy's. */
 static const char *const known_allocators[] = {"/libc10_cuda.so", "/cupy/cuda/memory."};
 
-/* A library is known here by the address that it is loaded at. */
+/* The load address of a library that has been seen to free memory and retry. */
 static const void *_Atomic learned_allocator;
 
 static _Thread_local struct {
@@ -22,29 +22,31 @@ static _Thread_local struct {
     const struct account *account; /* NULL unless a retry may be on its way */
     int64_t bytes;
     int64_t used_bytes;
-} refusal;
+} last_refusal;
 
-bool caching_is_retry(const struct claim *claim)
+bool caching_note_attempt(const struct allocation *allocation)
 {
-    bool retry = refusal.account == claim->account && refusal.bytes == claim->bytes;
-    if (retry && refusal.caller && claim->account->used_bytes < refusal.used_bytes)
-        learned_allocator = refusal.caller;
+    bool is_retry =
+        last_refusal.account == allocation->account && last_refusal.bytes == allocation->bytes;
+    if (is_retry && last_refusal.caller &&
+        allocation->account->used_bytes < last_refusal.used_bytes)
+        learned_allocator = last_refusal.caller;
     /* A retry made of pieces gets some of them before it comes to the limit again. */
-    if (!retry || claim->cacheable != CACHEABLE_PIECE)
-        refusal.account = NULL;
-    return retry;
+    if (!is_retry || allocation->cacheable != CACHEABLE_PIECE)
+        last_refusal.account = NULL;
+    return is_retry;
 }
 
-void caching_note_refusal(const struct claim *claim)
+void caching_note_refusal(const struct allocation *allocation)
 {
-    refusal.account = claim->retry ? NULL : claim->account;
-    refusal.bytes = claim->bytes;
-    refusal.used_bytes = claim->account->used_bytes;
+    last_refusal.account = allocation->is_retry ? NULL : allocation->account;
+    last_refusal.bytes = allocation->bytes;
+    last_refusal.used_bytes = allocation->account->used_bytes;
 }
 
 void caching_note_mapping(void)
 {
-    refusal.account = NULL;
+    last_refusal.account = NULL;
 }
 
 static bool is_known_allocator(const char *path)
@@ -55,7 +57,7 @@ static bool is_known_allocator(const char *path)
     return false;
 }
 
-/* If it has not, `caller` is the first library behind this one and the CUDA runtime, or NULL. */
+/* If it has none, `caller` is the first library behind this one and the CUDA runtime, or NULL. */
 static bool stack_has_known_allocator(const void **caller)
 {
     void *frames[MAX_FRAMES];
@@ -81,7 +83,7 @@ static bool stack_has_known_allocator(const void **caller)
     return false;
 }
 
-/* While it captures a graph PyTorch cannot free, and does not retry. It allocates in this mode. */
+/* While it captures a graph, PyTorch allocates in relaxed mode, cannot free, and does not retry. */
 static bool is_capturing(void)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -92,8 +94,9 @@ static bool is_capturing(void)
     return relaxed;
 }
 
-bool caching_would_retry(void)
+bool caching_check_caller(void)
 {
-    bool known = stack_has_known_allocator(&refusal.caller);
-    return (known || (refusal.caller && refusal.caller == learned_allocator)) && !is_capturing();
+    bool known = stack_has_known_allocator(&last_refusal.caller);
+    return (known || (last_refusal.caller && last_refusal.caller == learned_allocator)) &&
+           !is_capturing();
 }

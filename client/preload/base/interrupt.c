@@ -5,20 +5,20 @@
 #include <stddef.h>
 
 static atomic_uint interrupts;
-static struct sigaction programs_action;
+static struct sigaction program_action;
 static int watchers;
-static bool standing_in;
+static bool installed;
 
-/* The program replaced the stand-in, and may call it in turn: wrapping that could make a loop. */
+/* The program has replaced our handler and may chain to it, so wrapping again could loop. */
 static bool displaced;
 
-static void stand_in(int number, siginfo_t *info, void *context)
+static void count_and_forward(int number, siginfo_t *info, void *context)
 {
     interrupts++;
-    if (programs_action.sa_flags & SA_SIGINFO)
-        programs_action.sa_sigaction(number, info, context);
+    if (program_action.sa_flags & SA_SIGINFO)
+        program_action.sa_sigaction(number, info, context);
     else
-        programs_action.sa_handler(number);
+        program_action.sa_handler(number);
 }
 
 unsigned interrupt_watch(void)
@@ -29,24 +29,24 @@ unsigned interrupt_watch(void)
         action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN)
         return mark;
 
-    programs_action = action;
-    action.sa_sigaction = stand_in;
+    program_action = action;
+    action.sa_sigaction = count_and_forward;
     action.sa_flags |= SA_SIGINFO;
-    standing_in = sigaction(SIGINT, &action, NULL) == 0;
+    installed = sigaction(SIGINT, &action, NULL) == 0;
     return mark;
 }
 
 void interrupt_unwatch(void)
 {
-    if (--watchers || !standing_in)
+    if (--watchers || !installed)
         return;
-    standing_in = false;
+    installed = false;
 
     struct sigaction found;
     sigaction(SIGINT, NULL, &found);
-    displaced = found.sa_sigaction != stand_in;
+    displaced = found.sa_sigaction != count_and_forward;
     if (!displaced)
-        sigaction(SIGINT, &programs_action, NULL);
+        sigaction(SIGINT, &program_action, NULL);
 }
 
 bool interrupted_since(unsigned mark)

@@ -7,8 +7,7 @@
 
 #include <stdbool.h>
 
-/* Until interrupt_unwatch(), SIGINT is counted on its way to the program's handler. With the lock.
- */
+/* Between these two, SIGINT is counted on its way to the program's handler. They need the lock. */
 unsigned interrupt_watch(void);
 void interrupt_unwatch(void);
 

@@ -10,7 +10,7 @@
 #include "client/channel/channel.h"
 #include "proto/values/units.h"
 
-#define REST_MS (10 * MINUTE_MS)
+#define REPEAT_INTERVAL_MS (10 * MINUTE_MS)
 
 /* One write and no stdio, so that ranks do not mix their lines and no stream's lock is needed. */
 __attribute__((format(printf, 1, 0))) static void write_line(const char *format, va_list arguments)
@@ -27,7 +27,7 @@ __attribute__((format(printf, 1, 0))) static void write_line(const char *format,
     pthread_setcancelstate(cancel_state, NULL);
 }
 
-void notice(const char *format, ...)
+void print_notice(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -35,12 +35,12 @@ void notice(const char *format, ...)
     va_end(arguments);
 }
 
-bool notice_rarely(enum topic topic, const char *format, ...)
+bool print_notice_limited(enum topic topic, const char *format, ...)
 {
-    static _Atomic int64_t rests_until_ms[TOPIC_COUNT];
-    int64_t now_ms = monotonic_ms(), until_ms = rests_until_ms[topic];
-    if (now_ms < until_ms ||
-        !atomic_compare_exchange_strong(&rests_until_ms[topic], &until_ms, now_ms + REST_MS))
+    static _Atomic int64_t silent_until_ms[TOPIC_COUNT];
+    int64_t now_ms = monotonic_ms(), until_ms = silent_until_ms[topic];
+    if (now_ms < until_ms || !atomic_compare_exchange_strong(&silent_until_ms[topic], &until_ms,
+                                                             now_ms + REPEAT_INTERVAL_MS))
         return false;
 
     va_list arguments;

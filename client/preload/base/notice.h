@@ -9,14 +9,15 @@ enum topic {
     TOPIC_PAUSE_OVER,
     TOPIC_DEADLOCK,
     TOPIC_STARVED,
-    TOPIC_OWN_ERROR,
-    TOPIC_OTHER_CARD,
+    TOPIC_PROGRAM_ERROR,
+    TOPIC_UNLEASED_CARD,
     TOPIC_BROKER,
     TOPIC_BROKER_PROCESS,
     TOPIC_COUNT,
 };
 
-void notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void print_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* For what can happen again and again: a topic then rests for a while. False if it is resting. */
-bool notice_rarely(enum topic topic, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Prints at most one line on each topic in ten minutes. Returns whether it printed. */
+bool print_notice_limited(enum topic topic, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));

@@ -26,7 +26,7 @@ void *table_find(const struct table *table, uint64_t key);
 /* The key's entry: zeroed but for the key if it is new. NULL for key 0, or without host memory. */
 void *table_put(struct table *table, uint64_t key);
 
-/* What moves into its place may be an entry that a walk has not met: look at the slot again. */
+/* Another entry may move into the slot, so a walk must look at the same slot again. */
 void table_remove(struct table *table, void *entry);
 
 /* The entry in a slot below `capacity`, or NULL. */

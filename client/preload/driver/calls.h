@@ -85,7 +85,7 @@
     X(nvmlDeviceGetMemoryInfo)              \
     X(nvmlDeviceGetMemoryInfo_v2)
 
-/* Called, and not wrapped. */
+/* Calls that the library makes, and does not wrap. */
 #define CUDA_HELPERS(X)                       \
     X(cuCtxGetCurrent)                        \
     X(cuCtxGetDevice)                         \

@@ -31,7 +31,7 @@ static void *_Atomic functions[CALL_COUNT];
  * Threads may race here, and store the same values. Making them wait instead would deadlock with a
  * constructor that calls the driver while it holds the loader's lock.
  */
-static void resolve(enum library library)
+static void resolve_library(enum library library)
 {
     /* Never closed, so that the pointers outlive the program's own dlclose. */
     void *handle = dlopen(sonames[library], RTLD_LAZY | RTLD_NOLOAD);
@@ -41,12 +41,12 @@ static void resolve(enum library library)
                 functions[call] = real_dlsym()(handle, calls[call].symbol);
         resolved[library] = true;
     }
-    dlerror(); /* What was not found is not the program's error. */
+    dlerror(); /* A symbol that the driver lacks must not show in the program's dlerror(). */
 }
 
 void *real_function(enum call call)
 {
     if (!resolved[calls[call].library])
-        resolve(calls[call].library);
+        resolve_library(calls[call].library);
     return functions[call];
 }

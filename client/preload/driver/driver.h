@@ -4,8 +4,8 @@
 #include "calls.h"
 
 /*
- * NULL when the program has not loaded that library, or it is too old to have the call. The first
- * use of a library takes the loader's lock, so it must not come under ours.
+ * NULL when the program has not loaded that library, or the library is too old to have the call.
+ * The first use of a library takes the dynamic loader's lock, so it must not be made under ours.
  */
 void *real_function(enum call call);
 
@@ -16,10 +16,10 @@ void *real_function(enum call call);
 #define NVML(symbol, ...) (REAL(symbol) ? REAL(symbol)(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
 
 /*
- * For a call that the program did not make. Reading a pool's size, for one, would otherwise spoil a
- * stream capture that any of its threads has under way.
+ * For a call that the library makes on its own account. In any capture mode but relaxed, a call
+ * such as reading a pool's size would invalidate a stream capture in any of the program's threads.
  */
-#define DRIVER_ASIDE(symbol, ...)                                   \
+#define DRIVER_RELAXED(symbol, ...)                                 \
     ({                                                              \
         CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED; \
         DRIVER(cuThreadExchangeStreamCaptureMode, &mode_);          \

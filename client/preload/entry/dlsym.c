@@ -59,7 +59,7 @@ __asm__(".pushsection .text\n"
         ".size dlsym, . - dlsym\n"
         ".popsection\n");
 
-static bool same_text(const char *a, const char *b)
+static bool strings_equal(const char *a, const char *b)
 {
     for (; *a == *b; a++, b++)
         if (!*a)
@@ -71,7 +71,7 @@ static const struct hook *find_hook(const char *symbol)
 {
     if (symbol[0] == 'c' || symbol[0] == 'n')
         for (const struct hook *hook = hooks; hook->symbol; hook++)
-            if (same_text(hook->symbol, symbol))
+            if (strings_equal(hook->symbol, symbol))
                 return hook;
     return NULL;
 }
@@ -104,12 +104,15 @@ static void *dlsym_old_nvml_init(void *handle, const char *symbol)
 
 dlsym_function *route_dlsym(void *handle, const char *symbol);
 
-/* RTLD_NEXT is left alone: from before this library it finds the exported hook by itself. */
+/*
+ * Returns the function that is to answer. RTLD_NEXT needs no help: from an object that is loaded
+ * before this library, it finds the exported hook.
+ */
 __attribute__((used)) dlsym_function *route_dlsym(void *handle, const char *symbol)
 {
     if (handle == RTLD_NEXT)
         return real_dlsym();
-    if (handle != RTLD_DEFAULT && same_text(symbol, OLD_NVML_INIT))
+    if (handle != RTLD_DEFAULT && strings_equal(symbol, OLD_NVML_INIT))
         return dlsym_old_nvml_init;
     return find_hook(symbol) ? dlsym_hooked : real_dlsym();
 }

@@ -18,10 +18,10 @@ __attribute__((destructor)) static void report_at_exit(void)
     for (int i = 0; i < count; i++) {
         struct account *account = account_at(i);
         refusal_report_at_exit(account);
-        if (account->contexts || account->news)
+        if (account->contexts || account->must_report)
             account_draw(account, true);
         else
             account_report_peak(account);
     }
-    books_unlock();
+    unlock_accounts();
 }

@@ -15,10 +15,11 @@ const struct hook hooks[] = {
 };
 
 /*
- * NVIDIA's drivers hand out the very functions that they export. The second test is for a layer in
- * front of one that hands out others: it is asked for just this form.
+ * Whether `function` is the form of the call that `hook` wraps. NVIDIA's drivers hand out the
+ * functions that they export. A layer in front of the driver may hand out others, so it is also
+ * asked for exactly this form.
  */
-static bool is_form(const struct hook *hook, const void *function)
+static bool is_hooked_form(const struct hook *hook, const void *function)
 {
     cuuint64_t flags = hook->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
     void *form = real_function(hook->call);
@@ -28,13 +29,14 @@ static bool is_form(const struct hook *hook, const void *function)
 }
 
 /*
- * It goes by what the driver gave, and not by the version that was asked for: an old driver answers
- * a new version with the newest form that it has, and a new one may have a form that no hook takes.
+ * Chooses by the function that the driver gave, and not by the version that was asked for: an old
+ * driver answers a new version with the newest form that it has, and a new driver may have a form
+ * that no hook takes.
  */
-static void wrap(const char *name, void **function)
+static void substitute_hook(const char *name, void **function)
 {
     for (const struct hook *hook = hooks; name && function && *function && hook->symbol; hook++) {
-        if (hook->name && strcmp(hook->name, name) == 0 && is_form(hook, *function)) {
+        if (hook->name && strcmp(hook->name, name) == 0 && is_hooked_form(hook, *function)) {
             *function = hook->function;
             return;
         }
@@ -45,7 +47,7 @@ CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuin
 {
     CUresult result = DRIVER(cuGetProcAddress, symbol, pfn, cudaVersion, flags);
     if (result == CUDA_SUCCESS)
-        wrap(symbol, pfn);
+        substitute_hook(symbol, pfn);
     return result;
 }
 
@@ -54,6 +56,6 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
 {
     CUresult result = DRIVER(cuGetProcAddress_v2, symbol, pfn, cudaVersion, flags, symbolStatus);
     if (result == CUDA_SUCCESS)
-        wrap(symbol, pfn);
+        substitute_hook(symbol, pfn);
     return result;
 }

@@ -1,4 +1,6 @@
-/* Arrays. The driver does not say what one takes, so it is worked out, and NVML shows the rest. */
+/*
+ * The hooks of arrays. The driver does not give an array's size, so it is estimated from the shape.
+ */
 #include <sys/param.h>
 
 #include "client/preload/account/lock.h"
@@ -46,8 +48,9 @@ static int64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned int le
     size_t width = shape->Width, height = shape->Height, depth = shape->Depth;
     int64_t bytes = 0;
     do {
-        int64_t elements = product(product(MAX(width, 1), MAX(height, 1)), MAX(depth, 1));
-        bytes += product(elements, element_bits(shape)) / 8;
+        int64_t elements =
+            multiply_bytes(multiply_bytes(MAX(width, 1), MAX(height, 1)), MAX(depth, 1));
+        bytes += multiply_bytes(elements, element_bits(shape)) / 8;
         width /= 2;
         height /= 2;
         depth /= layered ? 1 : 2;
@@ -55,30 +58,31 @@ static int64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned int le
     return round_up(bytes, bytes < PAGE_BYTES / 2 ? 512 : PAGE_BYTES);
 }
 
-static CUresult record(const struct target *target, struct claim *claim, CUresult result,
-                       const void *handle, int64_t bytes)
+static CUresult record_array(const struct target *target, struct allocation *allocation,
+                             CUresult result, const void *handle, int64_t bytes)
 {
-    books_lock();
+    lock_accounts();
     if (result == CUDA_SUCCESS) {
-        struct block block = context_block(target, BLOCK_OPAQUE, (uintptr_t)handle, bytes);
+        struct block block = make_block(target, BLOCK_OPAQUE, (uintptr_t)handle, bytes);
         block_add(&block);
-        refusal_note_allocation(claim->account, bytes);
+        refusal_note_allocation(allocation->account, bytes);
     }
-    claim_close(claim);
-    books_unlock();
+    allocation_end(allocation);
+    unlock_accounts();
     return result;
 }
 
-#define CREATE(size, symbol, handle, ...)                                                    \
-    struct target target = context_target();                                                 \
-    if (!target.account || !(handle))                                                        \
-        return REFUSE_OR(target, DRIVER(symbol, handle, __VA_ARGS__));                       \
-    int64_t bytes = (size);                                                                  \
-    struct claim claim = {target.account, bytes, .most_bytes = round_up(bytes, PAGE_BYTES)}; \
-    if (!claim_open(&claim))                                                                 \
-        return CUDA_ERROR_OUT_OF_MEMORY;                                                     \
-    CUresult result = CLAIMED(&claim, DRIVER(symbol, handle, __VA_ARGS__));                  \
-    return record(&target, &claim, result, *(handle), bytes)
+#define CREATE(size, symbol, handle, ...)                                                  \
+    struct target target = context_target();                                               \
+    if (!target.account || !(handle))                                                      \
+        return REFUSE_OR_CALL(target, DRIVER(symbol, handle, __VA_ARGS__));                \
+    int64_t bytes = (size);                                                                \
+    struct allocation allocation = {target.account, bytes,                                 \
+                                    .worst_case_bytes = round_up(bytes, PAGE_BYTES)};      \
+    if (!allocation_begin(&allocation))                                                    \
+        return CUDA_ERROR_OUT_OF_MEMORY;                                                   \
+    CUresult result = CALL_WITH_RETRIES(&allocation, DRIVER(symbol, handle, __VA_ARGS__)); \
+    return record_array(&target, &allocation, result, *(handle), bytes)
 
 static int64_t flat_array_bytes(const CUDA_ARRAY_DESCRIPTOR *flat)
 {

@@ -1,5 +1,4 @@
-/* Contexts: each is drawn before it is made and measured after, and frees its blocks when it goes.
- */
+/* The hooks of contexts. A context is drawn before it is made, and measured afterwards. */
 #include "contexts.h"
 
 #include <sys/param.h>
@@ -13,8 +12,7 @@
 #include "client/preload/tracking/graph_memory.h"
 #include "client/preload/tracking/pools.h"
 
-/* One from cuCtxCreate. Any other handle is a primary context, or a green one that is part of it.
- */
+/* A context from cuCtxCreate. Any other handle is a primary context, or a green part of one. */
 struct context {
     uint64_t handle;
     struct account *account;
@@ -25,14 +23,14 @@ enum {
     PRIMARY_NUMBER = 0
 };
 
-static struct table created = TABLE_OF(struct context);
+static struct table created_contexts = TABLE_OF(struct context);
 static uint32_t last_number;
 static bool primary_active[MAX_LEASE_GPUS];
 
-struct block context_block(const struct target *target, enum block_kind kind, uint64_t key,
-                           int64_t bytes)
+struct block make_block(const struct target *target, enum block_kind kind, uint64_t key,
+                        int64_t bytes)
 {
-    const struct context *context = table_find(&created, (uintptr_t)target->context);
+    const struct context *context = table_find(&created_contexts, (uintptr_t)target->context);
     return (struct block){.key = key,
                           .bytes = bytes,
                           .owner = context ? context->number : PRIMARY_NUMBER,
@@ -40,73 +38,75 @@ struct block context_block(const struct target *target, enum block_kind kind, ui
                           .position = target->account->position};
 }
 
-static void forget(struct account *account, uint32_t number)
+static void forget_context(struct account *account, uint32_t number)
 {
     blocks_drop_context(account, number);
     pools_recount(account);
-    graphs_recount(account);
+    graph_memory_recount(account);
     account_add_context(account, -1);
 }
 
-/* The driver is asked, because it alone knows every retain. `claim` is closed, if there is one. */
-static void follow_primary(struct account *account, struct claim *claim)
+/* Asks the driver, which alone knows of every retain. Ends `allocation`, unless it is NULL. */
+static void recount_primary(struct account *account, struct allocation *allocation)
 {
     unsigned int flags;
     int active;
     bool *counted = &primary_active[account->position];
 
-    books_lock();
+    lock_accounts();
     if (DRIVER(cuDevicePrimaryCtxGetState, device_of(account), &flags, &active) != CUDA_SUCCESS)
         active = *counted;
     bool made = active && !*counted, gone = !active && *counted;
     *counted = active;
 
-    if (claim)
-        claim_close_context(claim, made);
+    if (allocation)
+        allocation_end_context(allocation, made);
     else if (made)
         account_add_context(account, 1);
     if (gone)
-        forget(account, PRIMARY_NUMBER);
-    books_unlock();
+        forget_context(account, PRIMARY_NUMBER);
+    unlock_accounts();
 }
 
 struct target context_target(void)
 {
     struct target target = current_target();
     if (target.account && !target.account->contexts)
-        follow_primary(target.account, NULL);
+        recount_primary(target.account, NULL);
     return target;
 }
 
-/* While the broker can still see the context that the peak was reached with. */
+/* Call it while the broker can still measure the context that the peak was reached with. */
 static void report_peak(struct account *account)
 {
-    books_lock();
+    lock_accounts();
     account_report_peak(account);
-    books_unlock();
+    unlock_accounts();
 }
 
-static CUresult record_created(struct claim *claim, CUresult result, const CUcontext *handle)
+static CUresult record_created(struct allocation *allocation, CUresult result,
+                               const CUcontext *handle)
 {
-    books_lock();
+    lock_accounts();
     struct context *context =
-        result == CUDA_SUCCESS ? table_put(&created, (uintptr_t)*handle) : NULL;
+        result == CUDA_SUCCESS ? table_put(&created_contexts, (uintptr_t)*handle) : NULL;
     if (context)
-        *context = (struct context){context->handle, claim->account, ++last_number};
-    claim_close_context(claim, context);
-    books_unlock();
+        *context = (struct context){context->handle, allocation->account, ++last_number};
+    allocation_end_context(allocation, context);
+    unlock_accounts();
     return result;
 }
 
 /* The forms of cuCtxCreate differ only in arguments that are of no interest here. */
-#define CREATE(symbol, handle, device, ...)                    \
-    struct target target = device_target(device);              \
-    if (!target.account)                                       \
-        return REFUSE_OR(target, DRIVER(symbol, __VA_ARGS__)); \
-    struct claim claim = {target.account, .context = true};    \
-    if (!claim_open(&claim))                                   \
-        return CUDA_ERROR_OUT_OF_MEMORY;                       \
-    return record_created(&claim, CLAIMED(&claim, DRIVER(symbol, __VA_ARGS__)), handle)
+#define CREATE(symbol, handle, device, ...)                                 \
+    struct target target = device_target(device);                           \
+    if (!target.account)                                                    \
+        return REFUSE_OR_CALL(target, DRIVER(symbol, __VA_ARGS__));         \
+    struct allocation allocation = {target.account, .makes_context = true}; \
+    if (!allocation_begin(&allocation))                                     \
+        return CUDA_ERROR_OUT_OF_MEMORY;                                    \
+    return record_created(&allocation,                                      \
+                          CALL_WITH_RETRIES(&allocation, DRIVER(symbol, __VA_ARGS__)), handle)
 
 CUresult cuCtxCreate_v2(CUcontext *pctx, unsigned int flags, CUdevice dev)
 {
@@ -125,22 +125,22 @@ CUresult cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *ctxCreateParams, uns
     CREATE(cuCtxCreate_v4, pctx, dev, pctx, ctxCreateParams, flags, dev);
 }
 
-/* As with a block, the handle is given up before the driver can hand it to another thread. */
+/* As with a block, the handle is removed before the driver can give it to another thread. */
 static struct context destroy_begin(CUcontext handle)
 {
     struct context context = {0};
-    if (!counting())
+    if (!is_tracking())
         return context;
 
-    books_lock();
-    struct context *entry = table_find(&created, (uintptr_t)handle);
+    lock_accounts();
+    struct context *entry = table_find(&created_contexts, (uintptr_t)handle);
     if (entry) {
         context = *entry;
-        table_remove(&created, entry);
+        table_remove(&created_contexts, entry);
         slabs_close_context(context.account, context.number);
         account_report_peak(context.account);
     }
-    books_unlock();
+    unlock_accounts();
     return context;
 }
 
@@ -149,16 +149,16 @@ static void destroy_end(const struct context *context, bool destroyed)
     if (!context->handle)
         return;
 
-    books_lock();
-    struct context *kept = destroyed ? NULL : table_put(&created, context->handle);
+    lock_accounts();
+    struct context *kept = destroyed ? NULL : table_put(&created_contexts, context->handle);
     if (kept)
         *kept = *context;
     else
-        forget(context->account, context->number);
-    books_unlock();
+        forget_context(context->account, context->number);
+    unlock_accounts();
 }
 
-static CUresult destroy(PFN_cuCtxDestroy_v4000 function, CUcontext handle)
+static CUresult destroy_context(PFN_cuCtxDestroy_v4000 function, CUcontext handle)
 {
     struct context context = destroy_begin(handle);
     CUresult result = CALL_DRIVER(function, handle);
@@ -168,15 +168,15 @@ static CUresult destroy(PFN_cuCtxDestroy_v4000 function, CUcontext handle)
 
 CUresult cuCtxDestroy(CUcontext ctx)
 {
-    return destroy(REAL(cuCtxDestroy), ctx);
+    return destroy_context(REAL(cuCtxDestroy), ctx);
 }
 
 CUresult cuCtxDestroy_v2(CUcontext ctx)
 {
-    return destroy(REAL(cuCtxDestroy_v2), ctx);
+    return destroy_context(REAL(cuCtxDestroy_v2), ctx);
 }
 
-/* PyCUDA's way. The context must be current, and stops being so if that was its last use. */
+/* PyCUDA destroys contexts with this. The context stops being current if this was its last use. */
 CUresult cuCtxDetach(CUcontext ctx)
 {
     struct context context = destroy_begin(ctx);
@@ -192,15 +192,15 @@ static bool primary_is_active(CUdevice device)
     return DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active) == CUDA_SUCCESS && active;
 }
 
-#define RETAIN_PRIMARY(symbol, device, ...)                                       \
-    struct target target = device_target(device);                                 \
-    if (!target.account)                                                          \
-        return REFUSE_OR(target, DRIVER(symbol, __VA_ARGS__));                    \
-    struct claim claim = {target.account, .context = !primary_is_active(device)}; \
-    if (!claim_open(&claim))                                                      \
-        return CUDA_ERROR_OUT_OF_MEMORY;                                          \
-    CUresult result = CLAIMED(&claim, DRIVER(symbol, __VA_ARGS__));               \
-    follow_primary(target.account, &claim);                                       \
+#define RETAIN_PRIMARY(symbol, device, ...)                                                       \
+    struct target target = device_target(device);                                                 \
+    if (!target.account)                                                                          \
+        return REFUSE_OR_CALL(target, DRIVER(symbol, __VA_ARGS__));                               \
+    struct allocation allocation = {target.account, .makes_context = !primary_is_active(device)}; \
+    if (!allocation_begin(&allocation))                                                           \
+        return CUDA_ERROR_OUT_OF_MEMORY;                                                          \
+    CUresult result = CALL_WITH_RETRIES(&allocation, DRIVER(symbol, __VA_ARGS__));                \
+    recount_primary(target.account, &allocation);                                                 \
     return result
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
@@ -217,40 +217,41 @@ CUresult cuGreenCtxCreate(CUgreenCtx *phCtx, CUdevResourceDesc desc, CUdevice de
 CUresult cuGreenCtxDestroy(CUgreenCtx hCtx)
 {
     CUresult result = DRIVER(cuGreenCtxDestroy, hCtx);
-    for (int i = 0; counting() && i < this_job()->gpu_count; i++)
-        follow_primary(account_at(i), NULL);
+    for (int i = 0; is_tracking() && i < this_job()->gpu_count; i++)
+        recount_primary(account_at(i), NULL);
     return result;
 }
 
-static CUresult let_go_of_primary(PFN_cuDevicePrimaryCtxRelease_v11000 function, CUdevice device)
+static CUresult release_or_reset_primary(PFN_cuDevicePrimaryCtxRelease_v11000 function,
+                                         CUdevice device)
 {
     struct account *account = device_target(device).account;
     if (account)
         report_peak(account);
     CUresult result = CALL_DRIVER(function, device);
     if (account)
-        follow_primary(account, NULL);
+        recount_primary(account, NULL);
     return result;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
-    return let_go_of_primary(REAL(cuDevicePrimaryCtxRelease), dev);
+    return release_or_reset_primary(REAL(cuDevicePrimaryCtxRelease), dev);
 }
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice dev)
 {
-    return let_go_of_primary(REAL(cuDevicePrimaryCtxRelease_v2), dev);
+    return release_or_reset_primary(REAL(cuDevicePrimaryCtxRelease_v2), dev);
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice dev)
 {
-    return let_go_of_primary(REAL(cuDevicePrimaryCtxReset), dev);
+    return release_or_reset_primary(REAL(cuDevicePrimaryCtxReset), dev);
 }
 
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice dev)
 {
-    return let_go_of_primary(REAL(cuDevicePrimaryCtxReset_v2), dev);
+    return release_or_reset_primary(REAL(cuDevicePrimaryCtxReset_v2), dev);
 }
 
 /* What a limit of `value` takes on the card. Every thread that the card can hold gets a stack. */
@@ -265,7 +266,7 @@ static int64_t limit_bytes(CUdevice device, CUlimit limit, size_t value)
         DRIVER(cuDeviceGetAttribute, &threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
                device);
     }
-    return round_up(product(value, product(processors, threads)), PAGE_BYTES);
+    return round_up(multiply_bytes(value, multiply_bytes(processors, threads)), PAGE_BYTES);
 }
 
 CUresult cuCtxSetLimit(CUlimit limit, size_t value)
@@ -277,21 +278,21 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
 
     int64_t change =
         limit_bytes(target.device, limit, value) - limit_bytes(target.device, limit, old_value);
-    struct claim claim = {target.account, .bytes = MAX(change, 0)};
-    if (!claim_open(&claim))
+    struct allocation allocation = {target.account, .bytes = MAX(change, 0)};
+    if (!allocation_begin(&allocation))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = CLAIMED(&claim, DRIVER(cuCtxSetLimit, limit, value));
+    CUresult result = CALL_WITH_RETRIES(&allocation, DRIVER(cuCtxSetLimit, limit, value));
 
-    books_lock();
+    lock_accounts();
     if (result == CUDA_SUCCESS && change) {
         /* No array's handle has the top bit set. */
         uint64_t key = ((uintptr_t)target.context << 2 | limit) | UINT64_C(1) << 63;
         const struct block *old = block_find(SPACE_HANDLES, key);
         struct block block =
-            context_block(&target, BLOCK_OPAQUE, key, MAX((old ? old->bytes : 0) + change, 0));
+            make_block(&target, BLOCK_OPAQUE, key, MAX((old ? old->bytes : 0) + change, 0));
         block_add(&block);
     }
-    claim_close(&claim);
-    books_unlock();
+    allocation_end(&allocation);
+    unlock_accounts();
     return result;
 }

@@ -16,8 +16,8 @@ struct ranges {
     size_t count;
 };
 
-/* `ranges` has room for one more. */
-static bool add_allocation(CUgraphNode node, struct ranges *ranges)
+/* Call grow_ranges() first. */
+static bool add_node_range(CUgraphNode node, struct ranges *ranges)
 {
     CUDA_MEM_ALLOC_NODE_PARAMS params;
     if (DRIVER(cuGraphMemAllocNodeGetParams, node, &params) != CUDA_SUCCESS)
@@ -27,12 +27,12 @@ static bool add_allocation(CUgraphNode node, struct ranges *ranges)
     if (target.account)
         ranges->items[ranges->count++] = (struct range){
             params.dptr / PAGE_BYTES * PAGE_BYTES,
-            (params.dptr + bounded(params.bytesize) + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES,
+            (params.dptr + clamp_bytes(params.bytesize) + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES,
             target.account->position};
-    return !target_refused(&target);
+    return !refuse_if_unleased(&target);
 }
 
-static bool make_room(struct ranges *ranges)
+static bool grow_ranges(struct ranges *ranges)
 {
     if (ranges->count & (ranges->count - 1))
         return true;
@@ -42,7 +42,7 @@ static bool make_room(struct ranges *ranges)
     return items;
 }
 
-static bool collect(CUgraph graph, struct ranges *ranges)
+static bool collect_ranges(CUgraph graph, struct ranges *ranges)
 {
     size_t count = 0;
     if (DRIVER(cuGraphGetNodes, graph, NULL, &count) != CUDA_SUCCESS || !count)
@@ -57,38 +57,37 @@ static bool collect(CUgraph graph, struct ranges *ranges)
         CUgraph child;
         if (DRIVER(cuGraphNodeGetType, nodes[i], &type) != CUDA_SUCCESS)
             continue;
-        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && make_room(ranges))
-            allowed = add_allocation(nodes[i], ranges);
+        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && grow_ranges(ranges))
+            allowed = add_node_range(nodes[i], ranges);
         else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
                  DRIVER(cuGraphChildGraphNodeGetGraph, nodes[i], &child) == CUDA_SUCCESS)
-            allowed = collect(child, ranges);
+            allowed = collect_ranges(child, ranges);
     }
     free(nodes);
     return allowed;
 }
 
-static int by_start(const void *a, const void *b)
+static int compare_starts(const void *a, const void *b)
 {
     const struct range *left = a, *right = b;
     return (left->start > right->start) - (left->start < right->start);
 }
 
-/* Nodes whose lives do not overlap are given the same addresses, so it is those that are counted.
- */
-bool graph_footprint(CUgraph graph, struct footprint *footprint)
+/* Nodes whose lifetimes do not overlap are given the same addresses, so addresses are counted. */
+bool measure_footprint(CUgraph graph, struct footprint *footprint)
 {
     struct ranges ranges = {0};
-    bool allowed = !counting() || collect(graph, &ranges);
+    bool allowed = !is_tracking() || collect_ranges(graph, &ranges);
     *footprint = (struct footprint){.allocates = ranges.count > 0};
     if (ranges.count)
-        qsort(ranges.items, ranges.count, sizeof(*ranges.items), by_start);
+        qsort(ranges.items, ranges.count, sizeof(*ranges.items), compare_starts);
 
     uint64_t counted_to = 0;
     for (size_t i = 0; i < ranges.count; i++) {
         const struct range *range = &ranges.items[i];
         if (range->end > counted_to) {
             footprint->bytes[range->position] +=
-                bounded(range->end - MAX(range->start, counted_to));
+                clamp_bytes(range->end - MAX(range->start, counted_to));
             counted_to = range->end;
         }
     }

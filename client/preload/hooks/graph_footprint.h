@@ -9,5 +9,5 @@ struct footprint {
     bool allocates;
 };
 
-/* False, and says why, if a node allocates on a card that is not in the lease. */
-bool graph_footprint(CUgraph graph, struct footprint *footprint);
+/* If a node allocates on a card that is not in the lease, prints why, and returns false. */
+bool measure_footprint(CUgraph graph, struct footprint *footprint);

@@ -12,7 +12,7 @@
 struct executable {
     uint64_t handle;
     struct footprint footprint;
-    uint64_t backed_at; /* the epoch when it last ran: while that is unchanged it has its memory */
+    uint64_t last_run_epoch; /* while this is `graph_memory_epoch`, the graph has its memory */
 };
 
 static struct table executables = TABLE_OF(struct executable);
@@ -22,34 +22,34 @@ CUresult cuDeviceGraphMemTrim(CUdevice device)
     CUresult result = DRIVER(cuDeviceGraphMemTrim, device);
     struct account *account = device_target(device).account;
     if (account) {
-        books_lock();
-        graphs_recount(account);
-        account_settle(account);
-        books_unlock();
+        lock_accounts();
+        graph_memory_recount(account);
+        account_report_if_needed(account);
+        unlock_accounts();
     }
     return result;
 }
 
-static CUresult record(CUresult result, const CUgraphExec *handle,
-                       const struct footprint *footprint)
+static CUresult record_executable(CUresult result, const CUgraphExec *handle,
+                                  const struct footprint *footprint)
 {
     if (result != CUDA_SUCCESS || !footprint->allocates)
         return result;
 
-    books_lock();
+    lock_accounts();
     struct executable *executable = table_put(&executables, (uintptr_t)*handle);
     if (executable)
         *executable = (struct executable){executable->handle, *footprint, 0};
     any_graph_allocates = true;
-    books_unlock();
+    unlock_accounts();
     return result;
 }
 
 #define INSTANTIATE(symbol, handle, graph, ...) \
     struct footprint footprint;                 \
-    if (!graph_footprint(graph, &footprint))    \
-        return OTHER_CARD_ERROR;                \
-    return record(DRIVER(symbol, handle, graph, __VA_ARGS__), handle, &footprint)
+    if (!measure_footprint(graph, &footprint))  \
+        return UNLEASED_CARD_ERROR;             \
+    return record_executable(DRIVER(symbol, handle, graph, __VA_ARGS__), handle, &footprint)
 
 CUresult cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph, CUgraphNode *phErrorNode,
                             char *logBuffer, size_t bufferSize)
@@ -69,19 +69,21 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
     INSTANTIATE(cuGraphInstantiateWithFlags, phGraphExec, hGraph, flags);
 }
 
-/* An upload that is asked for here is made as a call of its own, so that it is claimed like one. */
+/* An upload that the flags ask for is made as a separate call, so that its memory is drawn. */
 static CUresult instantiate_with_params(PFN_cuGraphInstantiateWithParams_v12000 instantiate,
                                         PFN_cuGraphUpload_v11010 upload, CUgraphExec *handle,
                                         CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *params)
 {
     struct footprint footprint;
-    if (!graph_footprint(graph, &footprint))
-        return OTHER_CARD_ERROR;
+    if (!measure_footprint(graph, &footprint))
+        return UNLEASED_CARD_ERROR;
     if (!footprint.allocates || !params || !(params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))
-        return record(CALL_DRIVER(instantiate, handle, graph, params), handle, &footprint);
+        return record_executable(CALL_DRIVER(instantiate, handle, graph, params), handle,
+                                 &footprint);
 
     params->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
-    CUresult result = record(CALL_DRIVER(instantiate, handle, graph, params), handle, &footprint);
+    CUresult result =
+        record_executable(CALL_DRIVER(instantiate, handle, graph, params), handle, &footprint);
     params->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     if (result != CUDA_SUCCESS)
         return result;
@@ -111,65 +113,69 @@ CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *phGraphExec, CUgraph hGr
 
 CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
 {
-    if (any_graph_allocates && counting()) {
-        books_lock();
+    if (any_graph_allocates && is_tracking()) {
+        lock_accounts();
         struct executable *executable = table_find(&executables, (uintptr_t)hGraphExec);
         if (executable)
             table_remove(&executables, executable);
-        books_unlock();
+        unlock_accounts();
     }
     return DRIVER(cuGraphExecDestroy, hGraphExec);
 }
 
-/* One for each card that the graph allocates on, not yet open. Returns how many. */
-static int plan_claims(CUgraphExec handle, CUstream stream, struct claim claims[MAX_LEASE_GPUS])
+/* Fills in an allocation, not yet begun, for each card that the graph uses. Returns how many. */
+static int plan_allocations(CUgraphExec handle, CUstream stream,
+                            struct allocation allocations[MAX_LEASE_GPUS])
 {
-    if (!any_graph_allocates || !counting())
+    if (!any_graph_allocates || !is_tracking())
         return 0;
 
     int count = 0;
-    books_lock();
+    lock_accounts();
     const struct executable *executable = table_find(&executables, (uintptr_t)handle);
     for (int i = 0; executable && i < this_job()->gpu_count; i++) {
-        int64_t bytes = round_up(executable->footprint.bytes[i], GROWTH_BYTES);
+        int64_t bytes = round_up(executable->footprint.bytes[i], POOL_STEP_BYTES);
         if (bytes)
-            claims[count++] = (struct claim){
-                account_at(i), .bytes = executable->backed_at == graph_memory_epoch ? 0 : bytes,
-                .most_bytes = bytes, .stream = or_legacy(stream)};
+            allocations[count++] = (struct allocation){
+                account_at(i),
+                .bytes = executable->last_run_epoch == graph_memory_epoch ? 0 : bytes,
+                .worst_case_bytes = bytes, .stream = or_legacy(stream)};
     }
-    books_unlock();
+    unlock_accounts();
     return count;
 }
 
-static CUresult start(PFN_cuGraphLaunch_v10000 function, CUgraphExec handle, CUstream stream)
+static CUresult upload_or_launch(PFN_cuGraphLaunch_v10000 function, CUgraphExec handle,
+                                 CUstream stream)
 {
-    struct claim claims[MAX_LEASE_GPUS];
-    int count = plan_claims(handle, stream, claims), open = 0;
+    struct allocation allocations[MAX_LEASE_GPUS];
+    int count = plan_allocations(handle, stream, allocations), begun = 0;
     if (!count)
         return CALL_DRIVER(function, handle, stream);
 
-    while (open < count && claim_open(&claims[open]))
-        open++;
-    CUresult result = open < count ? CUDA_ERROR_OUT_OF_MEMORY
-                                   : CLAIMED(&claims[0], CALL_DRIVER(function, handle, stream));
+    while (begun < count && allocation_begin(&allocations[begun]))
+        begun++;
+    CUresult result =
+        begun < count ? CUDA_ERROR_OUT_OF_MEMORY
+                      : CALL_WITH_RETRIES(&allocations[0], CALL_DRIVER(function, handle, stream));
 
-    books_lock();
-    for (int i = 0; i < open; i++) {
-        graphs_recount(claims[i].account);
+    lock_accounts();
+    for (int i = 0; i < begun; i++) {
+        graph_memory_recount(allocations[i].account);
         if (result == CUDA_SUCCESS)
-            refusal_note_allocation(claims[i].account, claims[i].most_bytes);
-        claim_close(&claims[i]);
+            refusal_note_allocation(allocations[i].account, allocations[i].worst_case_bytes);
+        allocation_end(&allocations[i]);
     }
     struct executable *executable = table_find(&executables, (uintptr_t)handle);
     if (executable && result == CUDA_SUCCESS)
-        executable->backed_at = graph_memory_epoch;
-    books_unlock();
+        executable->last_run_epoch = graph_memory_epoch;
+    unlock_accounts();
     return result;
 }
 
 CUresult cuGraphUpload(CUgraphExec hGraph, CUstream hStream)
 {
-    return start(REAL(cuGraphUpload), hGraph, hStream);
+    return upload_or_launch(REAL(cuGraphUpload), hGraph, hStream);
 }
 
 CUresult cuGraphUpload_ptsz(CUgraphExec hGraphExec, CUstream hStream)
@@ -179,7 +185,7 @@ CUresult cuGraphUpload_ptsz(CUgraphExec hGraphExec, CUstream hStream)
 
 CUresult cuGraphLaunch(CUgraphExec hGraph, CUstream hStream)
 {
-    return start(REAL(cuGraphLaunch), hGraph, hStream);
+    return upload_or_launch(REAL(cuGraphLaunch), hGraph, hStream);
 }
 
 CUresult cuGraphLaunch_ptsz(CUgraphExec hGraphExec, CUstream hStream)

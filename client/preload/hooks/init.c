@@ -5,10 +5,10 @@
 
 CUresult cuInit(unsigned int Flags)
 {
-    if (!cuda_has_started() && !visible_choose_cards())
+    if (!cuda_has_started() && !choose_visible_devices())
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = DRIVER(cuInit, Flags);
-    if (result == CUDA_SUCCESS && counting())
+    if (result == CUDA_SUCCESS && is_tracking())
         note_cuda_started();
     return result;
 }

@@ -14,16 +14,17 @@
 #include "client/channel/job_env.h"
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
+#include "client/preload/base/device_list.h"
 #include "client/preload/base/interrupt.h"
 #include "client/preload/base/notice.h"
 
-/* For an interrupt that another thread took. */
+/* How often to check for a SIGINT that another thread took. */
 enum {
     TICK_MS = 100
 };
 
 /* Anyone can take an abstract name once it is free, so the listener must be this user's. */
-static int dial(const char *name)
+static int connect_to_run(const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%s", name);
@@ -52,31 +53,32 @@ static void join_lazy_job(void)
     account_draw(account_at(0), false);
 }
 
-/* They go into the environment, for libgpulease and for this process's children. */
-static bool take_grant(char *values)
+/* The values go into the environment, for libgpulease and for this process's children. */
+static bool apply_grant(char *values)
 {
     static const char *const names[] = LAZY_GRANT_VARIABLES;
-    books_lock();
+    lock_accounts();
     if (!this_job()->gpu_count) {
         for (size_t i = 0; values && i < sizeof(names) / sizeof(*names); i++)
             setenv(names[i], strsep(&values, " "), true);
         join_lazy_job();
     }
-    books_unlock();
+    unlock_accounts();
     return this_job()->gpu_count > 0;
 }
 
 /* The library would ask again at the next cuInit, but NVIDIA's runtime never makes another. */
 static bool advise_restart(void)
 {
-    notice("to ask again, restart the program or the notebook's kernel: PyTorch and other programs "
-           "on the CUDA runtime start CUDA only once, and keep this error");
+    print_notice(
+        "to ask again, restart the program or the notebook's kernel: PyTorch and other programs "
+        "on the CUDA runtime start CUDA only once, and keep this error");
     return false;
 }
 
-static bool say_abandoned(void)
+static bool print_run_is_gone(void)
 {
-    notice(
+    print_notice(
         "CUDA cannot start: the `gpubroker run --lazy` that would get its lease has ended, or is "
         "out of reach. Start this program with a `gpubroker run` of its own");
     return false;
@@ -90,16 +92,16 @@ static bool await_answer(int fd, unsigned mark)
         char message[LAZY_MESSAGE_SIZE];
         ssize_t length = TEMP_FAILURE_RETRY(recv(fd, message, sizeof(message) - 1, 0));
         if (length <= 0)
-            return say_abandoned();
+            return print_run_is_gone();
         message[length] = '\0';
 
         if (message[0] == LAZY_GRANTED)
-            return take_grant(message + 1);
-        notice("%s", message + 1);
+            return apply_grant(message + 1);
+        print_notice("%s", message + 1);
         if (message[0] == LAZY_REFUSED)
             return advise_restart();
     }
-    notice("CUDA cannot start: the wait for its lease was interrupted");
+    print_notice("CUDA cannot start: the wait for its lease was interrupted");
     return advise_restart();
 }
 
@@ -112,20 +114,20 @@ bool lazy_await_lease(void)
 
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    books_lock();
+    lock_accounts();
     unsigned mark = interrupt_watch();
-    books_unlock();
+    unlock_accounts();
 
-    int fd = dial(name);
-    bool granted = fd < 0 ? say_abandoned() : await_answer(fd, mark);
+    int fd = connect_to_run(name);
+    bool granted = fd < 0 ? print_run_is_gone() : await_answer(fd, mark);
     if (fd >= 0) {
         shutdown(fd, SHUT_RDWR); /* A child forked meanwhile has it too. */
         close(fd);
     }
 
-    books_lock();
+    lock_accounts();
     interrupt_unwatch();
-    books_unlock();
+    unlock_accounts();
     pthread_setcancelstate(cancel_state, NULL);
     return granted;
 }

@@ -35,7 +35,7 @@ static int64_t total_bytes(const struct account *account)
 }
 
 /* What the job could have beyond what is left of its lease, if other leases made way. */
-static int64_t growth_room_bytes(const struct account *account)
+static int64_t growable_bytes(const struct account *account)
 {
     if (account->lease_ended)
         return 0;
@@ -44,24 +44,27 @@ static int64_t growth_room_bytes(const struct account *account)
                0);
 }
 
-static struct view look(struct account *account)
+static struct view refresh_view(struct account *account)
 {
-    books_lock();
-    if (counting()) {
-        pools_release_surplus(account);
-        graphs_recount(account);
+    lock_accounts();
+    if (is_tracking()) {
+        pools_trim_to_thresholds(account);
+        graph_memory_recount(account);
     }
     account_refresh(account);
 
-    /* It only grows. Beside an open claim it may include that memory, and is not to be kept. */
-    int64_t unseen_bytes = MAX(account->most_unseen_bytes, account->unseen_bytes);
-    if (!account->open_claims)
-        account->most_unseen_bytes = unseen_bytes;
-    int64_t left_bytes = account_left_bytes(account) + growth_room_bytes(account) -
-                         account->claimed_bytes - (unseen_bytes - account->unseen_bytes);
+    /*
+     * Free memory must not rise when an estimate is corrected, so the highest figure is kept. While
+     * an allocation is pending the figure may include it, and is not kept.
+     */
+    int64_t unseen_bytes = MAX(account->shown_unseen_bytes, account->unseen_bytes);
+    if (!account->pending_allocations)
+        account->shown_unseen_bytes = unseen_bytes;
+    int64_t remaining_bytes = account_remaining_bytes(account) + growable_bytes(account) -
+                              account->pending_bytes - (unseen_bytes - account->unseen_bytes);
 
-    struct view view = {card_bytes(account), total_bytes(account), MAX(left_bytes, 0)};
-    books_unlock();
+    struct view view = {card_bytes(account), total_bytes(account), MAX(remaining_bytes, 0)};
+    unlock_accounts();
     return view;
 }
 
@@ -73,7 +76,7 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
         return result;
 
     /* In whole pages, so that one allocation can have all of it. */
-    struct view view = look(account);
+    struct view view = refresh_view(account);
     if (free)
         *free = MIN(view.free_bytes, view.total_bytes) / PAGE_BYTES * PAGE_BYTES;
     if (total)
@@ -88,10 +91,10 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice dev)
     if (!account)
         return result;
 
-    books_lock();
-    account_draw(account, false); /* It may have been resized. */
+    lock_accounts();
+    account_draw(account, false); /* The lease may have been resized. */
     *bytes = total_bytes(account);
-    books_unlock();
+    unlock_accounts();
     return result;
 }
 
@@ -106,7 +109,7 @@ static struct account *nvml_account(nvmlDevice_t device)
 
 static nvmlMemory_t nvml_view(struct account *account)
 {
-    struct view view = look(account);
+    struct view view = refresh_view(account);
     return (nvmlMemory_t){.total = view.card_bytes,
                           .free = view.free_bytes,
                           .used = view.card_bytes - view.free_bytes};
@@ -142,9 +145,9 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned 
 {
     struct account *account = nvml_account(device);
     if (account && account->contexts) {
-        books_lock();
-        refusal_note_own_error(account, card_bytes(account));
-        books_unlock();
+        lock_accounts();
+        refusal_note_program_error(account, card_bytes(account));
+        unlock_accounts();
     }
     return NVML(nvmlDeviceGetComputeRunningProcesses, device, infoCount, infos);
 }

@@ -1,4 +1,4 @@
-/* Memory with an address and a context: plain, pitched, managed, and opened by IPC. */
+/* The hooks of memory with an address and a context: plain, pitched, managed, and opened by IPC. */
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
 #include "client/preload/account/slabs.h"
@@ -6,112 +6,114 @@
 #include "client/preload/driver/driver.h"
 #include "contexts.h"
 
-/* On every card so far. The true pitch is charged, so another would cost only a second draw. */
+/* As on every card so far. The real pitch is charged, so a wrong guess costs only a draw. */
 #define PITCH_ALIGNMENT 512
 
-struct order {
+struct alloc_args {
     enum block_kind kind;
     CUdeviceptr *address;
     size_t width, height;
     unsigned int flags;
-    bool filled; /* the driver has been asked already, and has given it */
+    bool already_allocated; /* by the fast path, which then found no slab for the block */
 
     bool pitched;
     size_t *pitch;
     unsigned int element_bytes;
 };
 
-static CUresult ask_driver(struct order *order)
+static CUresult call_driver(struct alloc_args *args)
 {
-    if (order->filled) {
-        order->filled = false;
+    if (args->already_allocated) {
+        args->already_allocated = false;
         return CUDA_SUCCESS;
     }
-    if (order->pitched)
-        return DRIVER(cuMemAllocPitch_v2, order->address, order->pitch, order->width, order->height,
-                      order->element_bytes);
-    if (order->kind == BLOCK_MANAGED)
-        return DRIVER(cuMemAllocManaged, order->address, order->width, order->flags);
-    return DRIVER(cuMemAlloc_v2, order->address, order->width);
+    if (args->pitched)
+        return DRIVER(cuMemAllocPitch_v2, args->address, args->pitch, args->width, args->height,
+                      args->element_bytes);
+    if (args->kind == BLOCK_MANAGED)
+        return DRIVER(cuMemAllocManaged, args->address, args->width, args->flags);
+    return DRIVER(cuMemAlloc_v2, args->address, args->width);
 }
 
-/* Closes the claim. False if the block took more than was claimed, and the lease has no room. */
-static bool keep(const struct order *order, const struct target *target, struct claim *claim,
-                 CUresult result)
+/* Ends the allocation. False if the block took more than was drawn, and does not fit the lease. */
+static bool record_block(const struct alloc_args *args, const struct target *target,
+                         struct allocation *allocation, CUresult result)
 {
     bool fits = true;
-    books_lock();
+    lock_accounts();
     if (result == CUDA_SUCCESS) {
-        int64_t bytes = product(order->pitched ? *order->pitch : order->width, order->height);
-        struct block block = context_block(target, order->kind, *order->address, bytes);
-        fits = claim_stretch(claim, block_cost(&block));
+        int64_t bytes = multiply_bytes(args->pitched ? *args->pitch : args->width, args->height);
+        struct block block = make_block(target, args->kind, *args->address, bytes);
+        fits = allocation_extend(allocation, block_cost(&block));
         bool in_slab = fits && block.kind == BLOCK_PLAIN &&
                        slab_add(target->account, target->context, block.owner, block.key, bytes);
         if (fits && !in_slab)
             block_add(&block);
         if (fits)
-            refusal_note_allocation(claim->account, bytes);
+            refusal_note_allocation(allocation->account, bytes);
     }
-    claim_close(claim);
-    books_unlock();
+    allocation_end(allocation);
+    unlock_accounts();
     return fits;
 }
 
-static CUresult allocate(struct order *order)
+static CUresult allocate(struct alloc_args *args)
 {
     struct target target = context_target();
-    if (target.other_uuid && order->filled)
-        DRIVER(cuMemFree_v2, *order->address);
+    if (target.unleased_uuid && args->already_allocated)
+        DRIVER(cuMemFree_v2, *args->address);
     if (!target.account)
-        return REFUSE_OR(target, ask_driver(order));
+        return REFUSE_OR_CALL(target, call_driver(args));
 
-    /* A small block most often goes into a page that is there. If not, the margin has one. */
+    /* A small block most often goes into a page that is charged. If not, the margin has a page. */
     int64_t bytes =
-        product(round_up(order->width, order->pitched ? PITCH_ALIGNMENT : 1), order->height);
-    struct claim claim = {target.account, .most_bytes = round_up(bytes, PAGE_BYTES),
-                          .cacheable = CACHEABLE_BLOCK};
-    claim.bytes = bytes < PAGE_BYTES ? 0 : claim.most_bytes;
+        multiply_bytes(round_up(args->width, args->pitched ? PITCH_ALIGNMENT : 1), args->height);
+    struct allocation allocation = {target.account, .worst_case_bytes = round_up(bytes, PAGE_BYTES),
+                                    .cacheable = CACHEABLE_BLOCK};
+    allocation.bytes = bytes < PAGE_BYTES ? 0 : allocation.worst_case_bytes;
 
-    while (claim_open(&claim)) {
-        /* Managed memory needs no room on the card, so no pause would help it. */
-        CUresult result =
-            order->kind == BLOCK_MANAGED ? ask_driver(order) : CLAIMED(&claim, ask_driver(order));
-        if (keep(order, &target, &claim, result))
+    while (allocation_begin(&allocation)) {
+        /* Managed memory can lie on the host, so no pause would help it. */
+        CUresult result = args->kind == BLOCK_MANAGED
+                              ? call_driver(args)
+                              : CALL_WITH_RETRIES(&allocation, call_driver(args));
+        if (record_block(args, &target, &allocation, result))
             return result;
-        DRIVER(cuMemFree_v2, *order->address);
-        *order->address = 0;
+        DRIVER(cuMemFree_v2, *args->address);
+        *args->address = 0;
     }
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
 {
-    bool filled = bytesize < PAGE_BYTES && slabs_in_use() &&
-                  DRIVER(cuMemAlloc_v2, dptr, bytesize) == CUDA_SUCCESS;
-    if (!filled || !slab_count_in(*dptr, (int64_t)bytesize))
-        return allocate(
-            &(struct order){BLOCK_PLAIN, dptr, bytesize, .height = 1, .filled = filled});
+    bool already_allocated = bytesize < PAGE_BYTES && slabs_in_use() &&
+                             DRIVER(cuMemAlloc_v2, dptr, bytesize) == CUDA_SUCCESS;
+    if (!already_allocated || !slab_try_add(*dptr, (int64_t)bytesize))
+        return allocate(&(struct alloc_args){BLOCK_PLAIN, dptr, bytesize, .height = 1,
+                                             .already_allocated = already_allocated});
 
     struct account *account = slab_account(*dptr);
     if (account->refusal.open) {
-        books_lock();
+        lock_accounts();
         refusal_note_allocation(account, (int64_t)bytesize);
-        account_settle(account);
-        books_unlock();
+        account_report_if_needed(account);
+        unlock_accounts();
     }
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned int flags)
 {
-    return allocate(&(struct order){BLOCK_MANAGED, dptr, bytesize, .height = 1, .flags = flags});
+    return allocate(
+        &(struct alloc_args){BLOCK_MANAGED, dptr, bytesize, .height = 1, .flags = flags});
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes, size_t Height,
                             unsigned int ElementSizeBytes)
 {
-    return allocate(&(struct order){BLOCK_PLAIN, dptr, WidthInBytes, Height, .pitched = true,
-                                    .pitch = pPitch, .element_bytes = ElementSizeBytes});
+    return allocate(&(struct alloc_args){BLOCK_PLAIN, dptr, WidthInBytes, Height, .pitched = true,
+                                         .pitch = pPitch, .element_bytes = ElementSizeBytes});
 }
 
 /* Either free takes an address from either allocator. */
@@ -140,7 +142,7 @@ static CUresult record_opened(CUresult result, const CUdeviceptr *address)
         DRIVER(cuMemGetAddressRange_v2, NULL, &bytes, *address) != CUDA_SUCCESS)
         return result;
 
-    /* It may lie on a peer of the context's card. */
+    /* The memory may lie on a peer of the context's card. */
     int device;
     if (DRIVER(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, *address) ==
         CUDA_SUCCESS)
@@ -148,15 +150,15 @@ static CUresult record_opened(CUresult result, const CUdeviceptr *address)
     if (!target.account)
         return result;
 
-    books_lock();
-    struct block *open = block_find(SPACE_ADDRESSES, *address);
-    struct block block = context_block(&target, BLOCK_OPENED, *address, bounded(bytes));
-    if (open && open->kind == BLOCK_OPENED)
-        open->extra_opens++;
+    lock_accounts();
+    struct block *opened = block_find(SPACE_ADDRESSES, *address);
+    struct block block = make_block(&target, BLOCK_OPENED, *address, clamp_bytes(bytes));
+    if (opened && opened->kind == BLOCK_OPENED)
+        opened->extra_opens++;
     else
         block_add(&block);
-    account_settle(target.account);
-    books_unlock();
+    account_report_if_needed(target.account);
+    unlock_accounts();
     return result;
 }
 

@@ -10,35 +10,35 @@
 
 static void adopt(CUmemoryPool handle, const struct target *target, size_t max_bytes)
 {
-    books_lock();
+    lock_accounts();
     pool_add(handle, target, max_bytes);
-    books_unlock();
+    unlock_accounts();
 }
 
 /* Returns with the lock held, or NULL without it. */
 static struct pool *find_and_lock(CUmemoryPool handle)
 {
-    if (!counting())
+    if (!is_tracking())
         return NULL;
-    books_lock();
+    lock_accounts();
     struct pool *pool = pool_find(handle);
     if (!pool)
-        books_unlock();
+        unlock_accounts();
     return pool;
 }
 
-/* A device's default pool is made by no call, so it is met at its first allocation. */
+/* No call creates a device's default pool, so it is adopted at its first allocation. */
 static void adopt_if_default(CUmemoryPool handle, CUdevice device)
 {
     CUmemoryPool default_pool;
-    if (DRIVER_ASIDE(cuDeviceGetDefaultMemPool, &default_pool, device) == CUDA_SUCCESS &&
+    if (DRIVER_RELAXED(cuDeviceGetDefaultMemPool, &default_pool, device) == CUDA_SUCCESS &&
         default_pool == handle) {
         struct target target = device_target(device);
         adopt(handle, &target, 0);
     }
 }
 
-static struct pool *meet_and_lock(CUmemoryPool handle)
+static struct pool *find_or_adopt_and_lock(CUmemoryPool handle)
 {
     struct pool *pool = find_and_lock(handle);
     int devices = 0;
@@ -49,7 +49,7 @@ static struct pool *meet_and_lock(CUmemoryPool handle)
     return find_and_lock(handle);
 }
 
-struct order {
+struct alloc_args {
     CUdeviceptr *address;
     size_t bytes;
     CUmemoryPool pool;
@@ -57,62 +57,67 @@ struct order {
     CUstream stream;
 };
 
-static CUresult ask_driver(const struct order *order)
+static CUresult call_driver(const struct alloc_args *args)
 {
-    if (order->pool_named)
-        return DRIVER(cuMemAllocFromPoolAsync, order->address, order->bytes, order->pool,
-                      order->stream);
-    return DRIVER(cuMemAllocAsync, order->address, order->bytes, order->stream);
+    if (args->pool_named)
+        return DRIVER(cuMemAllocFromPoolAsync, args->address, args->bytes, args->pool,
+                      args->stream);
+    return DRIVER(cuMemAllocAsync, args->address, args->bytes, args->stream);
 }
 
-/* Closes the claim. False if the pool grew by more than was claimed, and the lease has no room. */
-static bool keep(const struct order *order, struct claim *claim, CUresult result)
+/*
+ * Ends the allocation. False if the pool grew by more than was drawn, and does not fit the lease.
+ */
+static bool record_block(const struct alloc_args *args, struct allocation *allocation,
+                         CUresult result)
 {
     bool fits = true;
-    books_lock();
-    struct pool *pool = result == CUDA_SUCCESS ? pool_find(order->pool) : NULL;
+    lock_accounts();
+    struct pool *pool = result == CUDA_SUCCESS ? pool_find(args->pool) : NULL;
     if (pool) {
-        /* Growth beyond the most that this call could cause is another thread's, and claimed. */
+        /* Growth beyond this call's worst case is another thread's, which has drawn it. */
         int64_t reserved = pool_reserved_bytes(pool);
-        fits = claim_stretch(claim, MIN(reserved - pool->charged_bytes, claim->most_bytes));
+        fits = allocation_extend(allocation,
+                                 MIN(reserved - pool->charged_bytes, allocation->worst_case_bytes));
         if (fits) {
             pool_charge(pool, reserved);
-            block_add(&(struct block){*order->address, .owner = pool->number, .kind = BLOCK_POOLED,
-                                      .position = claim->account->position});
-            refusal_note_allocation(claim->account, bounded(order->bytes));
+            block_add(&(struct block){*args->address, .owner = pool->number, .kind = BLOCK_POOLED,
+                                      .position = allocation->account->position});
+            refusal_note_allocation(allocation->account, clamp_bytes(args->bytes));
         }
     }
-    claim_close(claim);
-    books_unlock();
+    allocation_end(allocation);
+    unlock_accounts();
     return fits;
 }
 
-static CUresult allocate(const struct order *order)
+static CUresult allocate(const struct alloc_args *args)
 {
-    struct pool *pool = meet_and_lock(order->pool);
+    struct pool *pool = find_or_adopt_and_lock(args->pool);
     if (!pool)
-        return ask_driver(order);
+        return call_driver(args);
     struct target target = pool->target;
-    int64_t bytes = bounded(order->bytes), max_bytes = pool->max_bytes;
+    int64_t bytes = clamp_bytes(args->bytes), max_bytes = pool->max_bytes;
     int64_t in_use_bytes =
         pool_read_size(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, pool->charged_bytes);
     bool reuses = bytes <= pool->charged_bytes - in_use_bytes;
-    books_unlock();
+    unlock_accounts();
     if (!target.account)
-        return REFUSE_OR(target, ask_driver(order));
+        return REFUSE_OR_CALL(target, call_driver(args));
 
-    struct claim claim = {target.account, .bytes = reuses ? 0 : round_up(bytes, PAGE_BYTES),
-                          .most_bytes = round_up(bytes, GROWTH_BYTES),
-                          .stream = or_legacy(order->stream)};
+    struct allocation allocation = {
+        target.account, .bytes = reuses ? 0 : round_up(bytes, PAGE_BYTES),
+        .worst_case_bytes = round_up(bytes, POOL_STEP_BYTES), .stream = or_legacy(args->stream)};
     /* At the pool's own limit the error is the program's, and no pause would mend it. */
-    bool at_limit = max_bytes && in_use_bytes + claim.most_bytes > max_bytes;
+    bool at_limit = max_bytes && in_use_bytes + allocation.worst_case_bytes > max_bytes;
 
-    while (claim_open(&claim)) {
-        CUresult result = at_limit ? ask_driver(order) : CLAIMED(&claim, ask_driver(order));
-        if (keep(order, &claim, result))
+    while (allocation_begin(&allocation)) {
+        CUresult result =
+            at_limit ? call_driver(args) : CALL_WITH_RETRIES(&allocation, call_driver(args));
+        if (record_block(args, &allocation, result))
             return result;
-        DRIVER(cuMemFreeAsync, *order->address, order->stream);
-        *order->address = 0;
+        DRIVER(cuMemFreeAsync, *args->address, args->stream);
+        *args->address = 0;
     }
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -121,17 +126,17 @@ static CUresult allocate(const struct order *order)
 static bool takes_effect_now(CUstream stream)
 {
     CUstreamCaptureStatus status;
-    return counting() && DRIVER(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
+    return is_tracking() && DRIVER(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
            status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
 {
-    struct order order = {dptr, bytesize, .stream = hStream};
-    if (takes_effect_now(hStream) && DRIVER_ASIDE(cuDeviceGetMemPool, &order.pool,
-                                                  stream_target(hStream).device) == CUDA_SUCCESS)
-        return allocate(&order);
-    return ask_driver(&order);
+    struct alloc_args args = {dptr, bytesize, .stream = hStream};
+    if (takes_effect_now(hStream) && DRIVER_RELAXED(cuDeviceGetMemPool, &args.pool,
+                                                    stream_target(hStream).device) == CUDA_SUCCESS)
+        return allocate(&args);
+    return call_driver(&args);
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
@@ -142,8 +147,8 @@ CUresult cuMemAllocAsync_ptsz(CUdeviceptr *dptr, size_t bytesize, CUstream hStre
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool,
                                  CUstream hStream)
 {
-    struct order order = {dptr, bytesize, pool, .pool_named = true, .stream = hStream};
-    return takes_effect_now(hStream) ? allocate(&order) : ask_driver(&order);
+    struct alloc_args args = {dptr, bytesize, pool, .pool_named = true, .stream = hStream};
+    return takes_effect_now(hStream) ? allocate(&args) : call_driver(&args);
 }
 
 CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool,
@@ -156,7 +161,7 @@ static void adopt_if_on_card(CUmemoryPool handle, const CUmemLocation *location,
                              CUmemAllocationType type, size_t max_bytes)
 {
     struct target target = location_target(location);
-    if (type == CU_MEM_ALLOCATION_TYPE_PINNED && (target.account || target.other_uuid))
+    if (type == CU_MEM_ALLOCATION_TYPE_PINNED && (target.account || target.unleased_uuid))
         adopt(handle, &target, max_bytes);
 }
 
@@ -186,11 +191,11 @@ CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAlloc
     return result;
 }
 
-static void settle_and_unlock(struct account *account)
+static void report_and_unlock(struct account *account)
 {
     if (account)
-        account_settle(account);
-    books_unlock();
+        account_report_if_needed(account);
+    unlock_accounts();
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
@@ -199,13 +204,13 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
     if (!known)
         return DRIVER(cuMemPoolDestroy, pool);
 
-    /* Its size cannot be read afterwards. The call returns at once, so the lock can stay. */
+    /* The pool's size cannot be read afterwards. The call does not wait, so the lock is kept. */
     struct account *account = known->target.account;
     pool_trim_to(known, 0);
     CUresult result = DRIVER(cuMemPoolDestroy, pool);
     if (result == CUDA_SUCCESS)
         pool_note_destroyed(known);
-    settle_and_unlock(account);
+    report_and_unlock(account);
     return result;
 }
 
@@ -215,7 +220,7 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep)
     struct pool *known = find_and_lock(pool);
     if (known) {
         pool_charge(known, pool_reserved_bytes(known));
-        settle_and_unlock(known->target.account);
+        report_and_unlock(known->target.account);
     }
     return result;
 }
@@ -227,7 +232,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void
     if (!known)
         return DRIVER(cuMemPoolSetAttribute, pool, attr, value);
     known->threshold = *(cuuint64_t *)value;
-    books_unlock();
+    unlock_accounts();
     return CUDA_SUCCESS;
 }
 
@@ -239,7 +244,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void
                              : NULL;
     if (known) {
         *(cuuint64_t *)value = known->threshold;
-        books_unlock();
+        unlock_accounts();
     }
     return result;
 }

@@ -1,4 +1,7 @@
-/* cuMemCreate's memory, which belongs to no context and lasts while any handle or mapping does. */
+/*
+ * The hooks of cuMemCreate's memory, which has no context, and lasts while a handle or mapping
+ * does.
+ */
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -27,7 +30,7 @@ struct reference {
 static struct table handles = TABLE_OF(struct reference);
 static struct table mappings = TABLE_OF(struct reference);
 
-static void let_go(struct memory *memory)
+static void drop_reference(struct memory *memory)
 {
     if (--memory->references > 0)
         return;
@@ -35,7 +38,7 @@ static void let_go(struct memory *memory)
     free(memory);
 }
 
-static void refer(struct table *table, uint64_t key, struct memory *memory, uint64_t amount)
+static void add_reference(struct table *table, uint64_t key, struct memory *memory, uint64_t amount)
 {
     struct reference *reference = table_put(table, key);
     if (!reference)
@@ -47,16 +50,16 @@ static void refer(struct table *table, uint64_t key, struct memory *memory, uint
     reference->amount += amount;
 }
 
-static void record(CUmemGenericAllocationHandle handle, struct account *account, enum use use,
-                   int64_t bytes)
+static void record_memory(CUmemGenericAllocationHandle handle, struct account *account,
+                          enum use use, int64_t bytes)
 {
     struct memory *memory = malloc(sizeof(*memory));
     if (!memory)
         return;
     *memory = (struct memory){account, use, bytes, .references = 1};
     account_add(account, use, bytes);
-    refer(&handles, handle, memory, 1);
-    let_go(memory);
+    add_reference(&handles, handle, memory, 1);
+    drop_reference(memory);
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
@@ -64,20 +67,22 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 {
     struct target target = prop ? location_target(&prop->location) : device_target(-1);
     if (!target.account)
-        return REFUSE_OR(target, DRIVER(cuMemCreate, handle, size, prop, flags));
+        return REFUSE_OR_CALL(target, DRIVER(cuMemCreate, handle, size, prop, flags));
 
-    struct claim claim = {target.account, .bytes = bounded(size), .cacheable = CACHEABLE_PIECE};
-    if (!claim_open(&claim))
+    struct allocation allocation = {target.account, .bytes = clamp_bytes(size),
+                                    .cacheable = CACHEABLE_PIECE};
+    if (!allocation_begin(&allocation))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = CLAIMED(&claim, DRIVER(cuMemCreate, handle, size, prop, flags));
+    CUresult result =
+        CALL_WITH_RETRIES(&allocation, DRIVER(cuMemCreate, handle, size, prop, flags));
 
-    books_lock();
+    lock_accounts();
     if (result == CUDA_SUCCESS) {
-        record(*handle, target.account, USE_DEVICE, bounded(size));
-        refusal_note_allocation(target.account, bounded(size));
+        record_memory(*handle, target.account, USE_DEVICE, clamp_bytes(size));
+        refusal_note_allocation(target.account, clamp_bytes(size));
     }
-    claim_close(&claim);
-    books_unlock();
+    allocation_end(&allocation);
+    unlock_accounts();
     return result;
 }
 
@@ -86,15 +91,15 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 {
     CUresult result = DRIVER(cuMemImportFromShareableHandle, handle, osHandle, shHandleType);
     CUmemAllocationProp prop;
-    if (result != CUDA_SUCCESS || !counting() ||
+    if (result != CUDA_SUCCESS || !is_tracking() ||
         DRIVER(cuMemGetAllocationPropertiesFromHandle, &prop, *handle) != CUDA_SUCCESS)
         return result;
 
     struct account *account = location_target(&prop.location).account;
     if (account) {
-        books_lock();
-        record(*handle, account, USE_SHARED, 0);
-        books_unlock();
+        lock_accounts();
+        record_memory(*handle, account, USE_SHARED, 0);
+        unlock_accounts();
     }
     return result;
 }
@@ -103,27 +108,27 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
                   unsigned long long flags)
 {
     CUresult result = DRIVER(cuMemMap, ptr, size, offset, handle, flags);
-    if (result != CUDA_SUCCESS || !counting())
+    if (result != CUDA_SUCCESS || !is_tracking())
         return result;
 
     caching_note_mapping();
-    books_lock();
-    const struct reference *held = table_find(&handles, handle);
-    if (held) {
-        struct memory *memory = held->memory;
-        refer(&mappings, ptr, memory, size);
+    lock_accounts();
+    const struct reference *known = table_find(&handles, handle);
+    if (known) {
+        struct memory *memory = known->memory;
+        add_reference(&mappings, ptr, memory, size);
         if (!memory->bytes) {
-            memory->bytes = bounded(size);
+            memory->bytes = clamp_bytes(size);
             account_add(memory->account, memory->use, memory->bytes);
-            account_settle(memory->account);
+            account_report_if_needed(memory->account);
         }
     }
-    books_unlock();
+    unlock_accounts();
     return result;
 }
 
-/* A scan, when the address is inside a mapping: it is nearly always the start of one. */
-static const struct reference *mapping_around(uint64_t address)
+/* Scans the table only if the address is not the start of a mapping, which it nearly always is. */
+static const struct reference *find_mapping(uint64_t address)
 {
     const struct reference *mapping = table_find(&mappings, address);
     for (size_t slot = 0; !mapping && slot < mappings.capacity; slot++) {
@@ -137,101 +142,101 @@ static const struct reference *mapping_around(uint64_t address)
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
 {
     CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, addr);
-    if (result != CUDA_SUCCESS || !counting())
+    if (result != CUDA_SUCCESS || !is_tracking())
         return result;
 
-    books_lock();
+    lock_accounts();
     const struct reference *known = table_find(&handles, *handle);
     if (!known)
-        known = mapping_around((uintptr_t)addr);
+        known = find_mapping((uintptr_t)addr);
     if (known)
-        refer(&handles, *handle, known->memory, 1);
-    books_unlock();
+        add_reference(&handles, *handle, known->memory, 1);
+    unlock_accounts();
     return result;
 }
 
 /*
- * References on their way out. As with a block, the key is given up before the driver can hand it
- * to another thread, and the memory is credited afterwards.
+ * A reference that the driver is about to drop. As with a block, the key is removed before the
+ * driver can give it to another thread, and the memory is credited afterwards.
  */
-struct leaving {
+struct removal {
     struct reference reference;
-    struct leaving *next;
+    struct removal *next;
 };
 
-static void take_out(struct table *table, struct reference *reference, uint64_t amount,
-                     struct leaving **list)
+static void begin_removal(struct table *table, struct reference *reference, uint64_t amount,
+                          struct removal **list)
 {
-    struct leaving *leaving = malloc(sizeof(*leaving));
-    if (leaving) {
-        leaving->reference = (struct reference){reference->key, reference->memory, amount};
+    struct removal *removal = malloc(sizeof(*removal));
+    if (removal) {
+        removal->reference = (struct reference){reference->key, reference->memory, amount};
         reference->memory->references++;
-        LL_PREPEND(*list, leaving);
+        LL_PREPEND(*list, removal);
     }
     reference->amount -= amount;
     if (!reference->amount) {
-        let_go(reference->memory);
+        drop_reference(reference->memory);
         table_remove(table, reference);
     }
 }
 
-static CUresult finish_leaving(struct table *table, struct leaving *list, CUresult result)
+static CUresult end_removals(struct table *table, struct removal *list, CUresult result)
 {
     if (!list)
         return result;
 
-    books_lock();
-    struct leaving *leaving, *next;
-    LL_FOREACH_SAFE (list, leaving, next) {
-        const struct reference *reference = &leaving->reference;
+    lock_accounts();
+    struct removal *removal, *next;
+    LL_FOREACH_SAFE (list, removal, next) {
+        const struct reference *reference = &removal->reference;
         if (result != CUDA_SUCCESS)
-            refer(table, reference->key, reference->memory, reference->amount);
-        let_go(reference->memory);
-        free(leaving);
+            add_reference(table, reference->key, reference->memory, reference->amount);
+        drop_reference(reference->memory);
+        free(removal);
     }
     for (int i = 0; i < this_job()->gpu_count; i++)
-        account_settle(account_at(i));
-    books_unlock();
+        account_report_if_needed(account_at(i));
+    unlock_accounts();
     return result;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    struct leaving *list = NULL;
-    if (counting()) {
-        books_lock();
-        struct reference *held = table_find(&handles, handle);
-        if (held)
-            take_out(&handles, held, 1, &list);
-        books_unlock();
+    struct removal *list = NULL;
+    if (is_tracking()) {
+        lock_accounts();
+        struct reference *known = table_find(&handles, handle);
+        if (known)
+            begin_removal(&handles, known, 1, &list);
+        unlock_accounts();
     }
-    return finish_leaving(&handles, list, DRIVER(cuMemRelease, handle));
+    return end_removals(&handles, list, DRIVER(cuMemRelease, handle));
 }
 
 /* One call may cover many mappings that lie side by side, and host memory between them. */
-static struct leaving *take_out_range(uint64_t start, uint64_t length)
+static struct removal *begin_range_removal(uint64_t start, uint64_t length)
 {
-    struct leaving *list = NULL;
+    struct removal *list = NULL;
     uint64_t covered = 0;
     for (struct reference *next;
          covered < length && (next = table_find(&mappings, start + covered));) {
         covered += next->amount;
-        take_out(&mappings, next, next->amount, &list);
+        begin_removal(&mappings, next, next->amount, &list);
     }
     for (size_t slot = 0; covered < length && slot < mappings.capacity; slot++)
         for (struct reference *next;
              (next = table_slot(&mappings, slot)) && next->key - start < length;)
-            take_out(&mappings, next, next->amount, &list);
+            begin_removal(&mappings, next, next->amount, &list);
     return list;
 }
 
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
-    struct leaving *list = NULL;
-    if (counting()) {
-        books_lock();
-        list = take_out_range(ptr, size);
-        books_unlock();
+    struct removal *list = NULL;
+    if (is_tracking()) {
+        lock_accounts();
+        list = begin_range_removal(ptr, size);
+        unlock_accounts();
     }
-    return finish_leaving(&mappings, list, DRIVER(cuMemUnmap, ptr, size));
+    return end_removals(&mappings, list, DRIVER(cuMemUnmap, ptr, size));
 }

@@ -7,12 +7,13 @@
 #include "client/channel/job_env.h"
 #include "client/preload/account/account.h"
 #include "client/preload/account/lock.h"
+#include "client/preload/base/device_list.h"
 #include "client/preload/base/notice.h"
 #include "client/preload/driver/driver.h"
 #include "lazy.h"
 #include "proto/values/text.h"
 
-/* These are under the books' lock. */
+/* These need the lock. */
 static struct device_list chosen; /* what the library last put in the variable */
 static bool has_chosen;
 static char *replaced; /* what the program had there then, or NULL for nothing */
@@ -32,46 +33,47 @@ static const char *program_setting(void)
     return has_chosen && value && strcmp(value, chosen.text) == 0 ? replaced : value;
 }
 
-static void steer_to_leased_cards(void)
+static void set_leased_devices(void)
 {
     const char *wanted = getenv(VISIBLE_VARIABLE);
     chosen = job_visible_devices(this_job(), wanted);
     has_chosen = true;
     if (chosen.guessed)
-        notice_rarely(TOPIC_SETUP,
-                      "the program set " VISIBLE_VARIABLE "=%s, which is not in its lease: it runs "
-                      "on GPU %s",
-                      escaped(wanted).text, chosen.text);
+        print_notice_limited(TOPIC_SETUP,
+                             "the program set " VISIBLE_VARIABLE
+                             "=%s, which is not in its lease: it runs "
+                             "on GPU %s",
+                             escaped(wanted).text, chosen.text);
     set_variable(VISIBLE_VARIABLE, chosen.text);
     set_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 }
 
-bool visible_choose_cards(void)
+bool choose_visible_devices(void)
 {
     if (!this_job()->gpu_count && !getenv(JOB_LAZY_VARIABLE))
         return true;
 
     /* Copied first, since taking a lazy job's lease rewrites the variable too. */
-    books_lock();
+    lock_accounts();
     const char *setting = program_setting();
     char *copy = setting ? strdup(setting) : NULL;
-    books_unlock();
+    unlock_accounts();
 
     bool leased = lazy_await_lease();
-    books_lock();
+    lock_accounts();
     if (this_job()->gpu_count && !cuda_has_started()) {
-        steer_to_leased_cards();
+        set_leased_devices();
         free(replaced);
         replaced = copy;
         copy = NULL;
     }
-    books_unlock();
+    unlock_accounts();
     free(copy);
     return leased;
 }
 
 /* How many cards CUDA shows or will show, or -1 if that is not known. */
-static int count_as_cuda(void)
+static int count_cuda_devices(void)
 {
     const char *wanted = getenv(VISIBLE_VARIABLE);
     if (cuda_has_started() && has_chosen)
@@ -99,8 +101,9 @@ bool pytorch_would_miscount(void)
         NVML(nvmlDeviceGetCount_v2, &machine_cards) != NVML_SUCCESS)
         return false;
 
-    books_lock();
-    bool differ = count_listed_devices(program_setting(), (int)machine_cards) != count_as_cuda();
-    books_unlock();
+    lock_accounts();
+    bool differ =
+        count_listed_devices(program_setting(), (int)machine_cards) != count_cuda_devices();
+    unlock_accounts();
     return differ;
 }

@@ -7,7 +7,7 @@
  * Before the driver's first cuInit: waits for a lazy job's lease, and sets CUDA_VISIBLE_DEVICES to
  * the leased cards that the program means by it. False if there is no lease to be had.
  */
-bool visible_choose_cards(void);
+bool choose_visible_devices(void);
 
 /*
  * Until CUDA has started in it, PyTorch counts cards by itself, from NVML and from Python's copy of

@@ -25,7 +25,7 @@ static enum use use_of(const struct block *block)
 }
 
 /* Adds the block to its account, or with a `change` of -1 takes it out. */
-static void block_charge(const struct block *block, int change)
+static void charge_block(const struct block *block, int change)
 {
     struct account *account = account_at(block->position);
     switch ((enum block_kind)block->kind) {
@@ -36,9 +36,9 @@ static void block_charge(const struct block *block, int change)
         break;
     case BLOCK_OPAQUE:
         account_add(account, USE_DEVICE, change * block->bytes);
-        /* Its size is an estimate, so some of what only NVML showed may have gone with it. */
+        /* The size was an estimate, so some unseen memory may have been freed with the block. */
         if (change < 0)
-            account->most_unseen_bytes = 0;
+            account->shown_unseen_bytes = 0;
         break;
     case BLOCK_POOLED:
         pool_count_block(block->owner, change);
@@ -60,18 +60,18 @@ int64_t block_cost(const struct block *block)
 
 void block_add(const struct block *block)
 {
-    /* The same key again means that the old block is gone, as when its context has just been. */
+    /* A known key means that the old block is gone, as when its context was just destroyed. */
     struct block *entry = table_find(space_of(block), block->key);
     if (entry)
-        block_charge(entry, -1);
+        charge_block(entry, -1);
     else
         entry = table_put(space_of(block), block->key);
 
     if (entry) {
         *entry = *block;
         if (block->kind != BLOCK_OPAQUE)
-            slab_note_stranger(block->key);
-        block_charge(entry, 1);
+            slab_note_foreign_block(block->key);
+        charge_block(entry, 1);
     }
 }
 
@@ -83,7 +83,7 @@ void blocks_drop_context(const struct account *account, uint32_t owner)
             struct block *block;
             while ((block = table_slot(space, slot)) && block->kind != BLOCK_POOLED &&
                    block->position == account->position && block->owner == owner) {
-                block_charge(block, -1);
+                charge_block(block, -1);
                 table_remove(space, block);
             }
         }
@@ -94,12 +94,12 @@ struct block block_free_begin(enum block_space space, uint64_t key)
 {
     struct block block = {0};
     struct block in_slab = {key, .kind = BLOCK_IN_SLAB};
-    if (space == SPACE_ADDRESSES && slab_count_out(key))
+    if (space == SPACE_ADDRESSES && slab_try_remove(key))
         return in_slab;
-    if (!counting())
+    if (!is_tracking())
         return block;
 
-    books_lock();
+    lock_accounts();
     struct block *entry = block_find(space, key);
     if (entry && entry->extra_opens) {
         entry->extra_opens--;
@@ -109,37 +109,37 @@ struct block block_free_begin(enum block_space space, uint64_t key)
     } else if (space == SPACE_ADDRESSES && slab_remove(key)) {
         block = in_slab;
     }
-    books_unlock();
+    unlock_accounts();
     return block;
 }
 
-static void slab_free_end(uint64_t address, CUresult result)
+static void end_slab_free(uint64_t address, CUresult result)
 {
     if (result != CUDA_SUCCESS) {
         slab_undo_free(address);
     } else if (many_slabs_are_empty()) {
-        books_lock();
+        lock_accounts();
         for (int i = 0; i < this_job()->gpu_count; i++)
             if (account_at(i)->contexts)
-                account_settle(account_at(i));
-        books_unlock();
+                account_report_if_needed(account_at(i));
+        unlock_accounts();
     }
 }
 
 CUresult block_free_end(const struct block *block, CUresult result)
 {
     if (block->kind == BLOCK_IN_SLAB)
-        slab_free_end(block->key, result);
+        end_slab_free(block->key, result);
     if (block->kind == BLOCK_IN_SLAB || !block->key)
         return result;
 
-    books_lock();
+    lock_accounts();
     struct block *kept = result == CUDA_SUCCESS ? NULL : table_put(space_of(block), block->key);
     if (kept)
         *kept = *block;
     else
-        block_charge(block, -1);
-    account_settle(account_at(block->position));
-    books_unlock();
+        charge_block(block, -1);
+    account_report_if_needed(account_at(block->position));
+    unlock_accounts();
     return result;
 }

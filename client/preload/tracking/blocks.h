@@ -1,6 +1,6 @@
 /*
- * The things that a program allocates and later names to free: what each costs, and which context
- * takes it along when it is destroyed.
+ * A block is anything that a program allocates and later frees by its address or handle. The table
+ * of blocks has what each costs, and which context frees it when that is destroyed.
  */
 #pragma once
 
@@ -34,17 +34,17 @@ struct block {
 
 struct block *block_find(enum block_space space, uint64_t key);
 
-/* What adding it would charge: nothing, for a small block in a page that is charged already. */
+/* What block_add() would charge: nothing, for a small block in a page that is charged already. */
 int64_t block_cost(const struct block *block);
 
-/* Without host memory it is not recorded, and is left for the broker to find in NVML. */
+/* If the host has no memory the block is not recorded, and the broker finds it in NVML. */
 void block_add(const struct block *block);
 
 void blocks_drop_context(const struct account *account, uint32_t owner);
 
 /*
- * Around the driver's free, without the lock. The key is given up first, since another thread may
- * be handed it the moment that the driver has it back. The memory is credited only afterwards.
+ * Call these around the driver's free, without the lock. The key is removed first, since the driver
+ * may give it to another thread as soon as it is free. The memory is credited only afterwards.
  */
 struct block block_free_begin(enum block_space space, uint64_t key);
 CUresult block_free_end(const struct block *block, CUresult result);

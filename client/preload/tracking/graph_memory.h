@@ -1,8 +1,8 @@
 /*
- * Graphs with allocation nodes. They take memory at their upload or launch, from one store for each
- * device, which keeps it until it is trimmed. That store's size is what is charged.
+ * The memory of graphs with allocation nodes. A graph takes it at its upload or launch, from a
+ * reserve that each device keeps until it is trimmed. The account is charged for the reserve.
  *
- * These need the lock.
+ * The functions need the lock.
  */
 #pragma once
 
@@ -14,5 +14,5 @@ extern atomic_bool any_graph_allocates;
 /* Starts at 1, and rises whenever a device's graph memory shrinks. */
 extern uint64_t graph_memory_epoch;
 
-void graphs_recount(struct account *account);
-void graphs_trim(struct account *account);
+void graph_memory_recount(struct account *account);
+void graph_memory_trim(struct account *account);

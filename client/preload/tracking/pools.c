@@ -12,8 +12,8 @@ int64_t pool_read_size(const struct pool *pool, CUmemPool_attribute attribute, i
 {
     cuuint64_t bytes;
     if (pool->handle &&
-        DRIVER_ASIDE(cuMemPoolGetAttribute, pool->handle, attribute, &bytes) == CUDA_SUCCESS)
-        return bounded(bytes);
+        DRIVER_RELAXED(cuMemPoolGetAttribute, pool->handle, attribute, &bytes) == CUDA_SUCCESS)
+        return clamp_bytes(bytes);
     return otherwise;
 }
 
@@ -41,16 +41,16 @@ void pool_add(CUmemoryPool handle, const struct target *target, size_t max_bytes
 {
     struct pool *pool = pool_find(handle) ? NULL : malloc(sizeof(*pool));
     if (pool) {
-        *pool = (struct pool){handle, ++last_number, *target, .max_bytes = bounded(max_bytes)};
+        *pool = (struct pool){handle, ++last_number, *target, .max_bytes = clamp_bytes(max_bytes)};
         cuuint64_t never = UINT64_MAX;
-        DRIVER_ASIDE(cuMemPoolGetAttribute, handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                     &pool->threshold);
-        DRIVER_ASIDE(cuMemPoolSetAttribute, handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &never);
+        DRIVER_RELAXED(cuMemPoolGetAttribute, handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                       &pool->threshold);
+        DRIVER_RELAXED(cuMemPoolSetAttribute, handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &never);
         LL_PREPEND(pools, pool);
     }
 }
 
-static void discard_if_done(struct pool *pool)
+static void remove_if_unused(struct pool *pool)
 {
     if (pool->handle || pool->blocks)
         return;
@@ -62,7 +62,7 @@ static void discard_if_done(struct pool *pool)
 void pool_note_destroyed(struct pool *pool)
 {
     pool->handle = NULL;
-    discard_if_done(pool);
+    remove_if_unused(pool);
 }
 
 void pool_count_block(uint32_t number, int change)
@@ -71,14 +71,14 @@ void pool_count_block(uint32_t number, int change)
     LL_SEARCH_SCALAR(pools, pool, number, number);
     if (pool) {
         pool->blocks += change;
-        discard_if_done(pool);
+        remove_if_unused(pool);
     }
 }
 
 void pool_trim_to(struct pool *pool, cuuint64_t keep_bytes)
 {
     if (pool->handle && keep_bytes < (cuuint64_t)pool_reserved_bytes(pool))
-        DRIVER_ASIDE(cuMemPoolTrimTo, pool->handle, keep_bytes);
+        DRIVER_RELAXED(cuMemPoolTrimTo, pool->handle, keep_bytes);
     pool_charge(pool, pool_reserved_bytes(pool));
 }
 
@@ -96,7 +96,7 @@ void pools_trim(struct account *account)
             pool_trim_to(pool, 0);
 }
 
-void pools_release_surplus(struct account *account)
+void pools_trim_to_thresholds(struct account *account)
 {
     for (struct pool *pool = pools; pool; pool = pool->next)
         if (pool->target.account == account)

@@ -14,7 +14,7 @@ struct pool {
     struct target target;
     int64_t charged_bytes;
     int64_t max_bytes;    /* its own limit, or 0 */
-    cuuint64_t threshold; /* what the program takes its release threshold to be */
+    cuuint64_t threshold; /* the release threshold that the program set, and reads back */
     int64_t blocks;
     struct pool *next;
 };
@@ -37,11 +37,13 @@ void pool_trim_to(struct pool *pool, cuuint64_t keep_bytes);
 /* Charges each of the account's pools what it has reserved now. */
 void pools_recount(struct account *account);
 
-/* Gives back all that is idle. */
+/* Returns all idle memory to the card. */
 void pools_trim(struct account *account);
 
-/* Gives back what the pools would have by themselves, at the thresholds that the program set. */
-void pools_release_surplus(struct account *account);
+/*
+ * Returns what the pools would have returned by themselves, at the thresholds that the program set.
+ */
+void pools_trim_to_thresholds(struct account *account);
 
-/* A destroyed pool keeps its memory until its last block is freed. */
+/* Counts a block in (1) or out (-1). A destroyed pool keeps its memory until it has no blocks. */
 void pool_count_block(uint32_t number, int change);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/preload/account/lock.h"
+#include "client/preload/base/device_list.h"
 #include "client/preload/base/notice.h"
 #include "client/preload/driver/driver.h"
 #include "proto/values/text.h"
@@ -19,7 +20,7 @@ static struct device {
     atomic_bool known;
 } devices[MAX_GPUS];
 
-static bool identify(CUdevice ordinal)
+static bool identify_device(CUdevice ordinal)
 {
     CUuuid uuid;
     if (DRIVER(cuDeviceGetUuid_v2, &uuid, ordinal) != CUDA_SUCCESS &&
@@ -28,23 +29,23 @@ static bool identify(CUdevice ordinal)
     note_cuda_started();
 
     struct device *device = &devices[ordinal];
-    books_lock();
+    lock_accounts();
     if (!device->known) {
         device->uuid = format_uuid(uuid.bytes);
         device->account = account_of_uuid(device->uuid.text);
         device->known = true;
     }
-    books_unlock();
+    unlock_accounts();
     return true;
 }
 
 struct target device_target(CUdevice device)
 {
     struct target target = {.device = device};
-    if (counting() && device >= 0 && device < MAX_GPUS &&
-        (devices[device].known || identify(device))) {
+    if (is_tracking() && device >= 0 && device < MAX_GPUS &&
+        (devices[device].known || identify_device(device))) {
         target.account = devices[device].account;
-        target.other_uuid = target.account ? NULL : devices[device].uuid.text;
+        target.unleased_uuid = target.account ? NULL : devices[device].uuid.text;
     }
     return target;
 }
@@ -65,7 +66,7 @@ struct target current_target(void)
 {
     CUcontext context;
     CUdevice device;
-    if (!counting() || DRIVER(cuCtxGetCurrent, &context) != CUDA_SUCCESS ||
+    if (!is_tracking() || DRIVER(cuCtxGetCurrent, &context) != CUDA_SUCCESS ||
         DRIVER(cuCtxGetDevice, &device) != CUDA_SUCCESS)
         return device_target(-1);
 
@@ -77,7 +78,7 @@ struct target current_target(void)
 struct target stream_target(CUstream stream)
 {
     CUcontext context;
-    if (!counting() || DRIVER(cuStreamGetCtx, stream, &context) != CUDA_SUCCESS)
+    if (!is_tracking() || DRIVER(cuStreamGetCtx, stream, &context) != CUDA_SUCCESS)
         return device_target(-1);
 
     struct target target = current_target();
@@ -90,15 +91,15 @@ struct target stream_target(CUstream stream)
     return target;
 }
 
-bool target_refused(const struct target *target)
+bool refuse_if_unleased(const struct target *target)
 {
-    if (!target->other_uuid)
+    if (!target->unleased_uuid)
         return false;
-    notice_rarely(TOPIC_OTHER_CARD,
-                  "refused: %s is not in lease %" PRIu64 ", which is on GPU %s: leave " //
-                  VISIBLE_VARIABLE " alone, or ask for that card with --device",
-                  target->other_uuid, this_job()->lease_id,
-                  job_visible_devices(this_job(), NULL).text);
+    print_notice_limited(TOPIC_UNLEASED_CARD,
+                         "refused: %s is not in lease %" PRIu64 ", which is on GPU %s: leave " //
+                         VISIBLE_VARIABLE " alone, or ask for that card with --device",
+                         target->unleased_uuid, this_job()->lease_id,
+                         job_visible_devices(this_job(), NULL).text);
     return true;
 }
 

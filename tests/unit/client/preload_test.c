@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/channel/job_env.h"
+#include "client/preload/base/device_list.h"
 #include "client/preload/base/job.h"
 #include "client/preload/base/table.h"
 #include "proto/numbering.h"
