@@ -12,21 +12,22 @@
 
 #define DIGITS "0123456789"
 #define HEADER "submit_s,gpus,mem_mib,run_s"
+#define SHORTEST_ROW "0,1,1,0"
 
 enum column {
     SUBMIT,
     GPUS,
     MEM,
     RUN,
-    USER,
-    COLUMNS
+    USER, /* the columns before this one are numbers, and required */
+    COLUMN_COUNT
 };
 
 static const struct {
     const char *name;
-    double least, most;
+    double min, max;
     bool whole;
-} columns[COLUMNS] = {
+} columns[COLUMN_COUNT] = {
     [SUBMIT] = {"submit_s", 0, 1e11, false},
     [GPUS] = {"gpus", 1, 1e6, true},
     [MEM] = {"mem_mib", 1, (double)MAX_BYTES / MIB, false},
@@ -37,37 +38,36 @@ static const struct {
 struct reader {
     struct jobs *jobs;
     struct problem *problem;
-    bool failed;
+    bool ok;
     int line;
-    char separator;
+    char separator;              /* 0 until the header is found */
+    int width;                   /* the number of cells in the header; 0 until it is read */
+    int positions[COLUMN_COUNT]; /* in a row, from 1; 0 for a column that the header lacks */
 
-    int places[COLUMNS]; /* in a row, from 1; 0 for a column that the header lacks */
-    int width;           /* of the header; 0 until it is read */
-
-    /* The row so far. */
-    int place, last_filled;
-    char cells[COLUMNS][MAX_NAME_BYTES + 1];
+    /* The row being read. */
+    int position, last_filled;
+    char cells[COLUMN_COUNT][MAX_NAME_BYTES + 1];
 };
 
-static int column_named(const char *cell)
+static int find_column(const char *cell)
 {
-    for (int column = 0; column < COLUMNS; column++)
+    for (int column = 0; column < COLUMN_COUNT; column++)
         if (strcasecmp(cell, columns[column].name) == 0)
             return column;
     return -1;
 }
 
-static bool take_cell(struct reader *reader, const char *cell)
+static bool store_cell(struct reader *reader, const char *cell)
 {
-    int named = reader->width ? -1 : column_named(cell);
-    if (named >= 0 && reader->places[named])
+    int named = reader->width ? -1 : find_column(cell);
+    if (named >= 0 && reader->positions[named])
         return problem_set(reader->problem, "there are two columns %s: keep one",
                            columns[named].name);
     if (named >= 0)
-        reader->places[named] = reader->place;
+        reader->positions[named] = reader->position;
 
-    for (int column = 0; reader->width && column < COLUMNS; column++)
-        if (reader->places[column] == reader->place &&
+    for (int column = 0; reader->width && column < COLUMN_COUNT; column++)
+        if (reader->positions[column] == reader->position &&
             snprintf(reader->cells[column], sizeof(reader->cells[column]), "%s", cell) >
                 MAX_NAME_BYTES)
             return problem_set(reader->problem, "%s is over %d bytes long: shorten it",
@@ -75,7 +75,7 @@ static bool take_cell(struct reader *reader, const char *cell)
     return true;
 }
 
-static void on_cell(void *text, size_t length, void *context)
+static void read_cell(void *text, size_t length, void *context)
 {
     struct reader *reader = context;
     char *cell = text;
@@ -83,14 +83,14 @@ static void on_cell(void *text, size_t length, void *context)
         cell[--length] = '\0';
     cell += strspn(cell, " \t\n");
 
-    reader->place++;
+    reader->position++;
     if (*cell)
-        reader->last_filled = reader->place;
-    if (!reader->failed)
-        reader->failed = !take_cell(reader, cell);
+        reader->last_filled = reader->position;
+    reader->ok =
+        reader->ok && textfile_check_utf8(cell, reader->problem) && store_cell(reader, cell);
 }
 
-/* "8,192" may be thousands or a fraction, and so may "8.192" where semicolons part the cells. */
+/* "8,192" may be thousands or a fraction, and so may "8.192" in a file that uses semicolons. */
 static bool is_ambiguous(const char *cell, bool semicolons)
 {
     size_t whole_digits = strspn(cell, DIGITS);
@@ -121,38 +121,24 @@ static bool read_number(struct reader *reader, enum column column, double *numbe
     if (*end || cell[strspn(cell, DIGITS ".eE+-")])
         return problem_set(problem, "%s is %s: write a plain number, with no unit", name,
                            shown.text);
-    if (*number < columns[column].least || *number > columns[column].most ||
+    if (*number < columns[column].min || *number > columns[column].max ||
         (columns[column].whole && *number != floor(*number)))
         return problem_set(problem, "%s is %s: give a %snumber from %.0f to %.0f", name, shown.text,
-                           columns[column].whole ? "whole " : "", columns[column].least,
-                           columns[column].most);
+                           columns[column].whole ? "whole " : "", columns[column].min,
+                           columns[column].max);
     return true;
 }
 
-/* Makes room for one more. The room is the count rounded up to a power of two. */
-static bool grow(void *array, size_t count, size_t size)
-{
-    void *items;
-    memcpy(&items, array, sizeof(items));
-    if ((count & (count - 1)) == 0)
-        items = reallocarray(items, count ? 2 * count : 1, size);
-    if (items)
-        memcpy(array, &items, sizeof(items));
-    return items;
-}
-
-static bool find_user(struct jobs *jobs, const char *name, uint32_t *user)
+static bool find_or_add_user(struct jobs *jobs, const char *name, uint32_t *user)
 {
     for (*user = 0; *user < jobs->user_count; ++*user)
         if (strcmp(jobs->users[*user], name) == 0)
             return true;
-    if (!grow(&jobs->users, jobs->user_count, sizeof(*jobs->users)))
-        return false;
     jobs->users[jobs->user_count] = strdup(name);
     return jobs->users[jobs->user_count++];
 }
 
-static bool take_job(struct reader *reader)
+static bool add_job(struct reader *reader)
 {
     struct jobs *jobs = reader->jobs;
     double numbers[USER];
@@ -172,100 +158,91 @@ static bool take_job(struct reader *reader)
         .gpus = llround(numbers[GPUS]),
         .bytes = llround(numbers[MEM] * MIB),
     };
-    if (!find_user(jobs, reader->cells[USER], &job.user) ||
-        !grow(&jobs->items, jobs->count, sizeof(job)))
+    if (!find_or_add_user(jobs, reader->cells[USER], &job.user))
         return problem_set(reader->problem, "out of memory");
     jobs->items[jobs->count++] = job;
     return true;
 }
 
-static bool take_header(struct reader *reader)
+static bool check_header(struct reader *reader)
 {
-    reader->width = reader->place;
+    reader->width = reader->position;
     for (int column = 0; column < USER; column++)
-        if (!reader->places[column])
+        if (!reader->positions[column])
             return problem_set(reader->problem, "the header has no column %s: it needs " HEADER,
                                columns[column].name);
     return true;
 }
 
-/* A spreadsheet that was put together from several repeats its header. */
+/* A file that was joined from several has the header of each. */
 static bool repeats_header(const struct reader *reader)
 {
-    return column_named(reader->cells[SUBMIT]) == SUBMIT && column_named(reader->cells[RUN]) == RUN;
+    return find_column(reader->cells[SUBMIT]) == SUBMIT && find_column(reader->cells[RUN]) == RUN;
 }
 
-static void on_row(int ending, void *context)
+static void read_row(int ending, void *context)
 {
     struct reader *reader = context;
     (void)ending;
-    if (!reader->failed && !reader->width)
-        reader->failed = !take_header(reader);
-    else if (!reader->failed && reader->last_filled && !repeats_header(reader))
-        reader->failed = !take_job(reader);
-    reader->place = reader->last_filled = 0;
+    if (reader->ok && !reader->width)
+        reader->ok = check_header(reader);
+    else if (reader->ok && reader->last_filled && !repeats_header(reader))
+        reader->ok = add_job(reader);
+    reader->position = reader->last_filled = 0;
     memset(reader->cells, 0, sizeof(reader->cells));
 }
 
-static const char *next_line(const char *line)
+/* Titles and notes may come before the header, which is the first line that names two columns. */
+static bool is_header(const char *line)
 {
-    const char *end = strchrnul(line, '\n');
-    return end + (*end == '\n');
+    int named = 0;
+    for (int column = 0; column < USER; column++)
+        named += strcasestr(line, columns[column].name) != NULL;
+    return named >= 2 && *line != '#';
 }
 
-/* Passes over titles and notes, to the first line that names two of the columns. */
-static const char *find_header(const char *text, int *line_number)
+/* A row may start with a user "#1" or a spreadsheet's "#N/A", but then it has numbers too. */
+static bool is_comment(const char *line, char separator)
 {
-    for (const char *line = text; *line; line = next_line(line), ++*line_number) {
-        char start[1024];
-        snprintf(start, sizeof(start), "%.*s", (int)(next_line(line) - line), line);
-        int named = 0;
-        for (int column = 0; column < USER; column++)
-            named += strcasestr(start, columns[column].name) != NULL;
-        if (named >= 2 && *line != '#')
-            return line;
-    }
-    return NULL;
+    int numbers = 0;
+    for (const char *at = line; (at = strchr(at, separator)); at++)
+        numbers += strspn(at + 1 + strspn(at + 1, " \""), DIGITS) > 0;
+    return *line == '#' && numbers < USER - 1;
 }
 
+/* By default libcsv skips tabs too, but a tab may be the separator. */
 static int is_blank(unsigned char character)
 {
     return character == ' ';
 }
 
-/* A user may be called "#1", and a spreadsheet writes "#N/A", but a row has its other numbers. */
-static bool is_comment(const char *line, char separator)
-{
-    int numbers = 0;
-    for (const char *letter = line; *letter && *letter != '\n'; letter++)
-        numbers += *letter == separator && strspn(letter + 1 + strspn(letter + 1, " \""), DIGITS);
-    return *line == '#' && numbers < USER - 1;
-}
-
-static bool read_rows(struct reader *reader, const char *header)
+/* libcsv knows nothing of titles, comments or line numbers, so it gets one line at a time. */
+static bool read_rows(struct reader *reader, char *text)
 {
     struct csv_parser parser;
-    char separator = header[strcspn(header, ",;\t|\n")];
-    reader->separator = (char)(separator && separator != '\n' ? separator : ',');
     csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_APPEND_NULL);
-    csv_set_delim(&parser, (unsigned char)reader->separator);
     csv_set_space_func(&parser, is_blank);
 
     bool parsed = true;
-    reader->line--;
-    for (const char *line = header; parsed && !reader->failed && *line; line = next_line(line)) {
-        size_t length = (size_t)(next_line(line) - line);
+    while (parsed && reader->ok && text && *text) {
+        char *line = strsep(&text, "\n");
         reader->line++;
-        if (!is_comment(line, reader->separator))
-            parsed = csv_parse(&parser, line, length, on_cell, on_row, reader) == length;
+        if (!reader->separator && is_header(line)) {
+            reader->separator = *(strpbrk(line, ",;\t|") ?: ",");
+            csv_set_delim(&parser, (unsigned char)reader->separator);
+        }
+        if (!reader->separator || is_comment(line, reader->separator))
+            continue;
+        size_t length = strlen(line);
+        line[length++] = '\n';
+        parsed = csv_parse(&parser, line, length, read_cell, read_row, reader) == length;
     }
-    if (parsed && !reader->failed)
-        parsed = csv_fini(&parser, on_cell, on_row, reader) == 0;
+    parsed = parsed && csv_fini(&parser, NULL, NULL, NULL) == 0;
     csv_free(&parser);
-    if (!parsed && !reader->failed)
-        return problem_set(reader->problem, "a quote is out of place or never closed: put quotes "
-                                            "around a whole cell, and double those inside it");
-    return !reader->failed;
+    return reader->ok &&
+           (parsed ||
+            problem_set(reader->problem, "a quote is out of place or never closed: put quotes "
+                                         "around a whole cell, and double those inside it"));
 }
 
 bool jobs_read(const char *path, struct jobs *jobs, struct problem *problem)
@@ -274,20 +251,21 @@ bool jobs_read(const char *path, struct jobs *jobs, struct problem *problem)
     char *text = textfile_read(path, problem);
     if (!text)
         return false;
-    textfile_plain_spaces(text);
 
-    struct reader reader = {.jobs = jobs, .problem = problem, .line = 1};
-    const char *header = find_header(text, &reader.line);
-    bool ok = header && read_rows(&reader, header);
+    size_t max_jobs = strlen(text) / sizeof(SHORTEST_ROW) + 1;
+    jobs->items = calloc(max_jobs, sizeof(*jobs->items));
+    jobs->users = calloc(max_jobs, sizeof(*jobs->users));
+    struct reader reader = {.jobs = jobs, .problem = problem, .ok = true};
+    bool ok = jobs->items && jobs->users ? read_rows(&reader, text)
+                                         : problem_set(problem, "out of memory");
     free(text);
 
-    if (!header)
-        return problem_set(problem, "%s has no header: its first row should be " HEADER,
-                           textfile_name(path).text);
+    struct shown_text name = textfile_name(path);
     if (!ok)
-        return problem_prefix(problem, "%s:%d", textfile_name(path).text, reader.line);
-    return jobs->count ||
-           problem_set(problem, "%s has a header and no jobs", textfile_name(path).text);
+        return problem_prefix(problem, "%s:%d", name.text, reader.line);
+    if (!reader.separator)
+        return problem_set(problem, "%s has no header: its first row should be " HEADER, name.text);
+    return jobs->count || problem_set(problem, "%s has a header and no jobs", name.text);
 }
 
 void jobs_free(struct jobs *jobs)

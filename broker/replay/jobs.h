@@ -1,4 +1,4 @@
-/* A list of jobs, from a CSV file as people and spreadsheets save it. */
+/* Reads a list of jobs from a CSV file as people and spreadsheets save it. */
 #pragma once
 
 #include <stddef.h>
@@ -9,10 +9,10 @@
 
 struct job {
     int line;
-    uint32_t user; /* a place in the list's `users` */
+    uint32_t user; /* an index into the list's `users` */
     int64_t submit_ms, run_ms, gpus, bytes;
 
-    /* What became of it. */
+    /* The replay fills these in. */
     bool started;
     int64_t start_ms;
     uint8_t cards[MAX_LEASE_GPUS];

@@ -8,18 +8,13 @@
 
 #define BLANKS " \t\f\v"
 
-/*
- * inih is fed one tidied line at a time. Headers are kept from it, because it does not report them
- * and silently cuts long ones.
- */
+/* inih gets only the KEY = VALUE lines, because it cuts long headers and hides empty sections. */
 struct reader {
-    bool (*take)(const struct ini_entry *entry, void *context, struct problem *problem);
+    ini_entry_fn *handle;
     void *context;
     struct problem *problem;
-    bool failed;
-
-    char *rest;          /* of the text */
-    const char *offered; /* the line that inih has, until it calls back with a key */
+    bool ok;
+    char *unread;
     struct ini_entry entry;
 };
 
@@ -27,18 +22,13 @@ struct quotes {
     const char *open, *close;
 };
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-/* The pair that `text` opens with, if any. Word processors curl them. */
+/* The pair of quotes that `text` opens with, or NULL. Word processors type the curly ones. */
 static const struct quotes *find_quotes(const char *text)
 {
     static const struct quotes pairs[] = {
         {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}, {0}};
     for (const struct quotes *pair = pairs; pair->open; pair++)
-        if (starts_with(text, pair->open))
+        if (strncmp(text, pair->open, strlen(pair->open)) == 0)
             return pair;
     return NULL;
 }
@@ -53,6 +43,7 @@ static char *trim(char *text)
     return text;
 }
 
+/* A comment may follow a blank, a header or a quoted value, but may not start inside the quotes. */
 static void cut_comment(char *line)
 {
     bool after_blank = true;
@@ -73,7 +64,7 @@ static void cut_comment(char *line)
     }
 }
 
-static bool take_header(struct reader *reader, char *line)
+static bool read_header(struct reader *reader, char *line)
 {
     char *close = strchr(line, ']');
     if (!close || close[1])
@@ -83,52 +74,49 @@ static bool take_header(struct reader *reader, char *line)
     reader->entry.section = trim(line + 1);
     if (!*reader->entry.section)
         return problem_set(reader->problem, "the header is empty: write [NAME]");
-
-    reader->entry.section_line = reader->entry.line;
-    reader->entry.key = reader->entry.value = NULL;
-    return reader->take(&reader->entry, reader->context, reader->problem);
+    return reader->handle(&reader->entry, reader->context, reader->problem);
 }
 
-static bool not_a_setting(const struct reader *reader)
+static bool check_pair(const char *line, size_t max_bytes, struct problem *problem)
 {
-    return problem_set(reader->problem,
-                       "cannot understand %s: write KEY = VALUE, or start a comment with #",
-                       quoted(reader->offered).text);
+    if (strchr("=:", *line) || !strpbrk(line, "=:"))
+        return problem_set(problem,
+                           "cannot understand %s: write KEY = VALUE, or start a comment with #",
+                           quoted(line).text);
+    return strlen(line) <= max_bytes ||
+           problem_set(problem, "the line is too long: the most is %zu bytes", max_bytes);
 }
 
-/* An ini_reader: like fgets(), with NULL to stop. */
-static char *offer_line(char *buffer, int size, void *stream)
+void inifile_normalize_key(char *key)
 {
-    struct reader *reader = stream;
-    if (reader->offered && !reader->failed)
-        reader->failed = !not_a_setting(reader);
-
-    while (!reader->failed && reader->rest) {
-        char *line = strsep(&reader->rest, "\n");
-        reader->entry.line++;
-        cut_comment(line);
-        line = trim(line);
-        if (*line == '[') {
-            reader->failed = !take_header(reader, line);
-        } else if (strlen(line) + 2 > (size_t)size) {
-            reader->failed = !problem_set(reader->problem,
-                                          "the line is too long: the most is %d bytes", size - 2);
-        } else if (*line) {
-            reader->offered = line;
-            return memcpy(buffer, line, strlen(line) + 1);
-        }
-    }
-    return NULL;
-}
-
-static void fold_key(char *key)
-{
-    for (; *key; key++) {
+    for (; *key && !strchr("=:", *key); key++) {
         if (*key >= 'A' && *key <= 'Z')
             *key += 'a' - 'A';
         else if (*key == '-')
             *key = '_';
     }
+}
+
+/* An ini_reader: like fgets(), with NULL to stop. */
+static char *next_pair_line(char *buffer, int size, void *stream)
+{
+    struct reader *reader = stream;
+    while (reader->ok && reader->unread) {
+        char *line = strsep(&reader->unread, "\n");
+        reader->entry.line++;
+        cut_comment(line);
+        line = trim(line);
+        if (!textfile_check_utf8(line, reader->problem)) {
+            reader->ok = false;
+        } else if (*line == '[') {
+            reader->ok = read_header(reader, line);
+        } else if (*line) {
+            reader->ok = check_pair(line, (size_t)size - 2, reader->problem);
+            inifile_normalize_key(line);
+            return reader->ok ? memcpy(buffer, line, strlen(line) + 1) : NULL;
+        }
+    }
+    return NULL;
 }
 
 /* Returns the value without its quotes, or NULL. */
@@ -149,56 +137,35 @@ static char *unquote(char *value, struct problem *problem)
 }
 
 /* An ini_handler: 0 is failure. */
-static int take_pair(void *user, const char *section __attribute__((unused)), const char *name,
-                     const char *text)
+static int read_pair(void *user, const char *section __attribute__((unused)), const char *key,
+                     const char *value)
 {
     struct reader *reader = user;
-    char *key = strdup(name);
-    char *value = strdup(text);
-    bool ok = false;
-
-    if (!key || !value) {
-        problem_set(reader->problem, "out of host memory");
-    } else if (!*key) {
-        not_a_setting(reader);
-    } else {
-        fold_key(key);
-        struct ini_entry entry = reader->entry;
-        entry.key = key;
-        entry.value = unquote(value, reader->problem);
-        ok = entry.value && reader->take(&entry, reader->context, reader->problem);
-    }
-    free(key);
-    free(value);
-    reader->offered = NULL;
-    reader->failed = !ok;
-    return ok;
+    char *copy = strdup(value);
+    if (!copy)
+        return reader->ok = problem_set(reader->problem, "out of host memory");
+    struct ini_entry entry = {reader->entry.section, key, unquote(copy, reader->problem),
+                              reader->entry.line};
+    reader->ok = entry.value && reader->handle(&entry, reader->context, reader->problem);
+    free(copy);
+    return reader->ok;
 }
 
-static void configure_inih(void)
-{
-#ifdef INIH_HAS_SETTINGS
-    ini_use_stack = false;
-    ini_initial_alloc = ini_max_line = 1 << 20;
-    ini_allow_inline_comments = false; /* it would find them inside quotes */
-#endif
-}
-
-bool inifile_read(const char *path,
-                  bool (*take)(const struct ini_entry *entry, void *context,
-                               struct problem *problem),
-                  void *context, struct problem *problem)
+bool inifile_read(const char *path, ini_entry_fn *handle, void *context, struct problem *problem)
 {
     char *text = textfile_read(path, problem);
     if (!text)
         return false;
-    textfile_plain_spaces(text);
 
-    struct reader reader = {take, context, problem, .rest = text, .entry.section = ""};
-    configure_inih();
-    if (ini_parse_stream(offer_line, &reader, take_pair, &reader) != 0 && !reader.failed)
-        reader.failed = !problem_set(problem, "out of host memory");
+#ifdef INIH_HAS_SETTINGS
+    ini_use_stack = false;
+    ini_initial_alloc = ini_max_line = 1 << 20;
+    ini_allow_inline_comments = false; /* inih would find comments inside quotes */
+#endif
+    struct reader reader = {handle, context, problem, true, text, .entry.section = ""};
+    if (ini_parse_stream(next_pair_line, &reader, read_pair, &reader) != 0 && reader.ok)
+        reader.ok = problem_set(problem, "out of host memory");
     free(text);
-    return !reader.failed ||
+    return reader.ok ||
            problem_prefix(problem, "%s:%d", textfile_name(path).text, reader.entry.line);
 }

@@ -1,7 +1,6 @@
 /*
- * INI files as people save them: any encoding and line end that textfile.h reads, indented lines,
- * long lines, quoted values, and comments that start with # or ; at the start of a line or
- * after a blank.
+ * Reads INI files as people type them: with indented lines, long lines, quoted values, and comments
+ * that start with # or ; at the start of a line or after a blank.
  */
 #pragma once
 
@@ -9,20 +8,21 @@
 
 #include "proto/values/problem.h"
 
-/* The strings last until `take` returns. */
+/* A header or a KEY = VALUE line. The strings are UTF-8, and last until the handler returns. */
 struct ini_entry {
-    const char *section; /* as written, less outer blanks; "" before the first header */
-    const char *key;     /* in lower case, with '_' for '-'; NULL for the header itself */
-    const char *value;   /* less its quotes; NULL for the header itself */
+    const char *section; /* trimmed; "" before the first header */
+    const char *key;     /* normalized; NULL for a header */
+    const char *value;   /* without its quotes; NULL for a header */
     int line;
-    int section_line;
 };
 
+typedef bool ini_entry_fn(const struct ini_entry *entry, void *context, struct problem *problem);
+
 /*
- * Calls `take` for each header and each key, in order, until it fails. A problem, its own or
- * `take`'s, comes back as "PATH:LINE: ...". The path "-" is stdin.
+ * Calls `handle` for each entry in turn. It stops at the first problem, which comes back as
+ * "PATH:LINE: ...". The path "-" is stdin.
  */
-bool inifile_read(const char *path,
-                  bool (*take)(const struct ini_entry *entry, void *context,
-                               struct problem *problem),
-                  void *context, struct problem *problem);
+bool inifile_read(const char *path, ini_entry_fn *handle, void *context, struct problem *problem);
+
+/* Puts a key in lower case, with '_' for '-'. It stops at the '=' or ':' before a value. */
+void inifile_normalize_key(char *key);

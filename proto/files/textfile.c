@@ -1,191 +1,143 @@
 #include "textfile.h"
 
 #include <errno.h>
-#include <iconv.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/values/units.h"
 
 #define MAX_FILE_BYTES (256 * MIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define BYTE_ORDER_MARK "\ufeff"
 #define DOS_END_OF_FILE '\x1a'
-
-/* Always followed by a NUL, though it may hold some too. */
-struct bytes {
-    char *data;
-    size_t length;
-};
 
 struct shown_text textfile_name(const char *path)
 {
     return escaped(strcmp(path, "-") == 0 ? "standard input" : path);
 }
 
-/* This and read_path() leave the cause of a failure in errno. */
-static bool read_stream(FILE *stream, struct bytes *file)
+FILE *textfile_open(const char *path)
 {
-    for (size_t room = 64 * KIB; room <= MAX_FILE_BYTES; room *= 2) {
-        char *larger = realloc(file->data, room + 1);
-        if (!larger)
-            return false;
-        file->data = larger;
-        file->length += fread(file->data + file->length, 1, room - file->length, stream);
-        file->data[file->length] = '\0';
-        if (file->length < room)
-            return !ferror(stream);
-    }
-    errno = EFBIG;
-    return false;
+    return strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
 }
 
-static bool read_path(const char *path, struct bytes *file)
+void textfile_close(FILE *file)
 {
-    if (strcmp(path, "-") == 0)
-        return read_stream(stdin, file);
-
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return false;
-    bool ok = read_stream(stream, file);
-    int error = errno;
-    fclose(stream);
-    errno = error;
-    return ok;
+    if (file != stdin)
+        fclose(file);
 }
 
-static bool starts_with(const struct bytes *file, const char *mark, size_t length)
+bool textfile_check_encoding(const char *bytes, size_t length, struct problem *problem)
 {
-    return file->length >= length && memcmp(file->data, mark, length) == 0;
+    /* A log may have a few stray NULs, or a hole. Wide text has some after nearly every letter. */
+    size_t nul_runs = 0;
+    for (size_t i = 1; i < length; i++)
+        nul_runs += bytes[i - 1] && !bytes[i];
+    if (nul_runs == 0)
+        return true;
+
+    bool utf16 = !memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2);
+    bool utf32 =
+        length >= 4 && (!memcmp(bytes, "\xff\xfe\0\0", 4) || !memcmp(bytes, "\0\0\xfe\xff", 4));
+    const char *encoding = utf32 ? "UTF-32" : "UTF-16";
+    if (utf16 || utf32)
+        return problem_set(problem, "it is in %s: convert it with `iconv -f %s -t UTF-8`", encoding,
+                           encoding);
+    return nul_runs <= 1 + length / 8 ||
+           problem_set(problem,
+                       "it is full of NUL bytes, so it is not UTF-8 text: if it is in UTF-16, "
+                       "convert it with `iconv -f UTF-16LE -t UTF-8`, or from UTF-16BE");
 }
 
-/* iconv's name for it, or NULL for UTF-8. */
-static const char *guess_encoding(const struct bytes *file)
+bool textfile_check_utf8(const char *text, struct problem *problem)
 {
-    if (starts_with(file, "\xff\xfe\0\0", 4) || starts_with(file, "\0\0\xfe\xff", 4))
-        return "UTF-32";
-    if (starts_with(file, "\xff\xfe", 2) || starts_with(file, "\xfe\xff", 2))
-        return "UTF-16";
-
-    /* With no mark, UTF-16 shows by the zero in every other byte of its ASCII. */
-    const char *head = file->data;
-    if (file->length >= 4 && head[0] && !head[1] && head[2] && !head[3])
-        return "UTF-16LE";
-    if (file->length >= 4 && !head[0] && head[1] && !head[2] && head[3])
-        return "UTF-16BE";
-    return is_utf8(file->data) ? NULL : "WINDOWS-1252";
+    return is_utf8(text) ||
+           problem_set(problem,
+                       "there is a byte that is not UTF-8 in %s: retype it, or convert a file from "
+                       "Windows with `iconv -f WINDOWS-1252 -t UTF-8`",
+                       quoted(text).text);
 }
 
-static bool not_text(struct problem *problem)
-{
-    return problem_set(problem, "it is not a text file: save it as plain text, in UTF-8");
-}
-
-static bool convert(struct bytes *file, const char *encoding, struct problem *problem)
-{
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if (converter == (iconv_t)-1)
-        return problem_set(problem, "this system cannot convert %s: save it as UTF-8", encoding);
-
-    bool ok = false;
-    size_t room = 3 * file->length;
-    char *utf8 = malloc(room + 1);
-    if (!utf8) {
-        problem_set(problem, "out of host memory");
-        goto close_converter;
-    }
-
-    char *in = file->data;
-    char *out = utf8;
-    ok = iconv(converter, &in, &file->length, &out, &room) != (size_t)-1 || not_text(problem);
-    *out = '\0';
-    free(file->data);
-    *file = (struct bytes){utf8, (size_t)(out - utf8)};
-
-close_converter:
-    iconv_close(converter);
-    return ok;
-}
-
-static bool decode(struct bytes *file, struct problem *problem)
-{
-    /* The mark goes first, since what an older editor added after it need not be UTF-8. */
-    if (starts_with(file, BYTE_ORDER_MARK, 3)) {
-        file->length -= 3;
-        memmove(file->data, file->data + 3, file->length + 1);
-    }
-    const char *encoding = guess_encoding(file);
-    if (encoding && !convert(file, encoding, problem))
-        return false;
-    return strlen(file->data) == file->length || not_text(problem);
-}
-
-static void tidy(char *text)
+static void unify_line_ends(char *text)
 {
     char *out = text;
     for (const char *in = text; *in;) {
+        /* CR CR LF is a CRLF that was converted twice, and one line to an editor. */
         size_t returns = strspn(in, "\r");
-        if (returns > 0) {
-            /* CR CR LF is a CRLF that was converted twice, and one line to an editor. */
-            for (size_t i = 0; in[returns] != '\n' && i < returns; i++)
-                *out++ = '\n';
-            in += returns;
-        } else if (strncmp(in, BYTE_ORDER_MARK, 3) == 0) {
-            in += 3; /* where files were joined */
-        } else {
+        if (returns == 0)
             *out++ = *in++;
-        }
+        else if (in[returns] != '\n')
+            out = (char *)memset(out, '\n', returns) + returns;
+        in += returns;
     }
     if (out > text && out[-1] == DOS_END_OF_FILE)
         out--;
     *out = '\0';
 }
 
+/* The caller frees `*text`, even after a failure. */
+static bool read_text(FILE *file, char **text, struct problem *problem)
+{
+    size_t length = 0;
+    for (size_t capacity = 64 * KIB; !*text || !feof(file); capacity *= 2) {
+        if (capacity > MAX_FILE_BYTES)
+            return problem_set(problem, "it is too large: a file must be under %s",
+                               format_size(MAX_FILE_BYTES).text);
+        char *larger = realloc(*text, capacity + 1);
+        if (!larger)
+            return problem_set(problem, "out of host memory");
+        *text = larger;
+        length += fread(*text + length, 1, capacity - length, file);
+        (*text)[length] = '\0';
+        if (ferror(file))
+            return problem_set(problem, "%s", strerror(errno));
+    }
+    if (!textfile_check_encoding(*text, length, problem))
+        return false;
+    if (strlen(*text) != length)
+        return problem_set(
+            problem,
+            "it is not a text file, since it has NUL bytes: save it as plain text, in UTF-8");
+    unify_line_ends(*text);
+    textfile_plain_spaces(*text);
+    return true;
+}
+
 char *textfile_read(const char *path, struct problem *problem)
 {
-    struct bytes file = {0};
-    if (!read_path(path, &file)) {
+    char *text = NULL;
+    FILE *file = textfile_open(path);
+    bool ok = file && read_text(file, &text, problem);
+    if (file)
+        textfile_close(file);
+    else
         problem_set(problem, "%s", strerror(errno));
-    } else if (decode(&file, problem)) {
-        tidy(file.data);
-        return file.data;
-    }
-    free(file.data);
+    if (ok)
+        return text;
+    free(text);
     problem_prefix(problem, "cannot read %s", textfile_name(path).text);
     return NULL;
 }
 
-struct odd_space {
-    const char *utf8;
-    const char *plain;
-};
-
-static const struct odd_space *find_odd_space(const char *text)
+/* The length of the string among `choices` that `text` starts with, or 0. */
+static size_t match_prefix(const char *text, const char *const *choices)
 {
-    static const struct odd_space spaces[] = {
-        {"\u00a0", " "}, {"\u2002", " "}, {"\u2003", " "}, {"\u2007", " "}, {"\u2009", " "},
-        {"\u202f", " "}, {"\u3000", " "}, {"\u200b", ""},  {"\u2060", ""},  {0},
-    };
-    if ((unsigned char)*text < 0x80)
-        return NULL;
-    for (const struct odd_space *space = spaces; space->utf8; space++)
-        if (strncmp(text, space->utf8, strlen(space->utf8)) == 0)
-            return space;
-    return NULL;
+    for (; *choices && (unsigned char)*text >= 0x80; choices++)
+        if (strncmp(text, *choices, strlen(*choices)) == 0)
+            return strlen(*choices);
+    return 0;
 }
 
 void textfile_plain_spaces(char *text)
 {
+    static const char *const spaces[] = {"\u00a0", "\u2002", "\u2003", "\u2007",
+                                         "\u2009", "\u202f", "\u3000", NULL};
+    static const char *const invisible[] = {BYTE_ORDER_MARK, "\u200b", "\u2060", NULL};
     char *out = text;
-    while (*text) {
-        const struct odd_space *space = find_odd_space(text);
-        if (space) {
-            out = mempcpy(out, space->plain, strlen(space->plain));
-            text += strlen(space->utf8);
-        } else {
-            *out++ = *text++;
-        }
+    for (size_t length; *text; text += length ?: 1) {
+        if ((length = match_prefix(text, spaces)))
+            *out++ = ' ';
+        else if (!(length = match_prefix(text, invisible)))
+            *out++ = *text;
     }
     *out = '\0';
 }

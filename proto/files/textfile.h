@@ -1,18 +1,29 @@
-/* Text files as people save them, read as if they were clean. */
+/* Reads the text files that users write or save, which must be UTF-8. The path "-" is stdin. */
 #pragma once
+
+#include <stdio.h>
 
 #include "proto/values/problem.h"
 #include "proto/values/text.h"
 
-/*
- * The whole file, or stdin for "-", as UTF-8 with LF line ends and no byte order mark, to be freed
- * with free(). It may have been UTF-16, UTF-32 or Windows-1252. Returns NULL if it cannot be read
- * or is not text, with a problem that names it.
- */
-char *textfile_read(const char *path, struct problem *problem);
-
 /* What to call the file in a message. */
 struct shown_text textfile_name(const char *path);
 
-/* Turns no-break and other typographic spaces into plain ones, and drops those with no width. */
+/* Returns NULL with errno set, as fopen() does. */
+FILE *textfile_open(const char *path);
+void textfile_close(FILE *file);
+
+/*
+ * The whole file, with LF line ends and plain spaces, to be freed with free(). On failure it
+ * returns NULL, with a problem that names the file. A comment may hold any byte but NUL, so the
+ * caller must pass everything else to textfile_check_utf8().
+ */
+char *textfile_read(const char *path, struct problem *problem);
+
+/* Fails if a file that starts with these bytes is in UTF-16 or UTF-32. */
+bool textfile_check_encoding(const char *bytes, size_t length, struct problem *problem);
+
+bool textfile_check_utf8(const char *text, struct problem *problem);
+
+/* Turns typographic spaces into plain ones, and drops byte order marks and zero-width spaces. */
 void textfile_plain_spaces(char *text);

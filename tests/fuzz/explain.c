@@ -1,5 +1,4 @@
-/* A log, which gives the same answer in UTF-16, in pieces, and wherever the scanner's window ends.
- */
+/* A log, which gives the same answer byte by byte, and wherever the scanner's window ends. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -8,7 +7,7 @@
 #include "client/cli/explain/show.h"
 #include "fuzz.h"
 
-static void feed_in_disguise(struct scanner *scanner, const uint8_t *data, size_t size)
+static void feed_byte_by_byte(struct scanner *scanner, const uint8_t *data, size_t size)
 {
     /* This is slow, so only now and then. The window first moves in the middle of the log. */
     if (size % 32 == 0) {
@@ -18,7 +17,7 @@ static void feed_in_disguise(struct scanner *scanner, const uint8_t *data, size_
         scanner_feed(scanner, (const uint8_t *)"\n", 1);
     }
     for (size_t i = 0; i < size; i++)
-        scanner_feed(scanner, (const uint8_t[]){data[i], 0}, 2);
+        scanner_feed(scanner, data + i, 1);
     if (size % 32 == 0)
         for (int i = 0; i < MATCH_REACH_BYTES / 4; i++)
             scanner_feed(scanner, (const uint8_t *)"\n=", 2);
@@ -26,13 +25,13 @@ static void feed_in_disguise(struct scanner *scanner, const uint8_t *data, size_
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct scanner *plain = scanner_new(), *disguised = scanner_new();
-    REQUIRE(plain && disguised);
+    struct scanner *plain = scanner_new(), *bytewise = scanner_new();
+    REQUIRE(plain && bytewise);
     scanner_feed(plain, data, size);
-    feed_in_disguise(disguised, data, size);
+    feed_byte_by_byte(bytewise, data, size);
 
     const struct findings *findings = scanner_finish(plain);
-    json_t *answer = findings_json(findings), *other = findings_json(scanner_finish(disguised));
+    json_t *answer = findings_json(findings), *other = findings_json(scanner_finish(bytewise));
     REQUIRE(json_equal(answer, other));
     capture_output();
     print_findings(findings);
@@ -41,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_decref(answer);
     json_decref(other);
     free(plain);
-    free(disguised);
+    free(bytewise);
     return 0;
 }
 

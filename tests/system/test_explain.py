@@ -269,8 +269,9 @@ GUISES = {
     "wrapped colours": lambda log: wrapped(coloured(log), 61),
     "wrapped under ranks": lambda log: prefixed(wrapped(log, 37), "[rank12]: "),
     "wrapped under times": lambda log: prefixed(wrapped(log, 53), STAMP),
-    "boxed, in UTF-16": lambda log: boxed(log).encode("utf-16"),
-    "UTF-16 with no mark": lambda log: wrapped(log, 120).encode("utf-16-be"),
+    "boxed": boxed,
+    "stray bytes": lambda log: b"\xff\xfe caf\xe9 " + log.encode().replace(b"\n", b"\xc3\n"),
+    "wide, in a notebook": lambda log: notebook(log.encode("utf-16-le").decode()),
     "notebook": lambda log: notebook(coloured(wrapped(log, 70))),
     "quoted twice": lambda log: json.dumps(json.dumps(log)),
 }
@@ -421,6 +422,15 @@ def test_nothing_of_the_log_reaches_the_terminal(machine):
     assert machine.cli("explain", input=f"{hostile}{NEIGHBOUR}{hostile}").stdout == plain
 
 
+def test_nul_bytes_do_not_stop_the_reading_but_are_reported(machine):
+    hole, appended = bytes(100_000), BARE.encode("utf-16-le")
+    result = machine.cli("explain", "--json", input=hole + NEIGHBOUR.encode() + appended)
+    assert result.json()["failures"] == expected("processes")
+    assert re.search(r"has NUL bytes.*UTF-16.*tr -d", result.stderr)
+    assert failures(machine, b"\0step 1\0 of 10, loss 0.5\0\n") == []
+    assert machine.cli("explain", input=NEIGHBOUR).stderr == ""
+
+
 def test_a_file_reads_like_standard_input(machine):
     (machine.folder / "job.log").write_text(NEIGHBOUR)
     from_file = machine.cli("explain", "job.log").stdout
@@ -430,7 +440,13 @@ def test_a_file_reads_like_standard_input(machine):
 
 def test_a_log_that_cannot_be_read_is_named_with_the_cause(machine):
     (machine.folder / "job.gz").write_bytes(gzip.compress(NEIGHBOUR.encode()))
+    for encoding in ["utf-16", "utf-32", "utf-16-be"]:
+        (machine.folder / encoding).write_text(boxed(NEIGHBOUR), encoding=encoding)
     cases = {
+        "utf-16": "cannot read utf-16: it is in UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`",
+        "utf-32": "cannot read utf-32: it is in UTF-32: convert it with `iconv -f UTF-32 -t UTF-8`",
+        "utf-16-be": "cannot read utf-16-be: it is full of NUL bytes, so it is not UTF-8 text: if "
+        "it is in UTF-16, convert it with `iconv -f UTF-16LE -t UTF-8`, or from UTF-16BE",
         "gone\033.log": "cannot read gone\\x1b.log: No such file or directory",
         ".": "cannot read .: Is a directory",
         "job.gz": "job.gz is compressed: pipe it through zcat",

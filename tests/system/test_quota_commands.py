@@ -148,9 +148,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(machine, quota):
         "[alice]\nweight = 2\n[group:lab]\ngroup_mem = 1536G"
     )
     path = machine.folder / "quotas.ini"
-    for encoding, line_end in [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]:
+    windows = typed.replace("\n", "\r\n").encode("utf-8-sig")
+    latin1_comment = typed.replace("\n", "\r").encode().replace("\xeb".encode(), b"\xeb")
+    for content in [windows, latin1_comment]:
         quota("apply", "-", input="[default]")
-        path.write_bytes(typed.replace("\n", line_end).encode(encoding))
+        path.write_bytes(content)
         quota("apply", path)
         assert exported(quota) == POLICIES
 
@@ -173,10 +175,12 @@ def test_a_fault_in_a_file_is_named_by_line_and_nothing_is_applied(machine, quot
         good + "<<<<<<< HEAD": ':4: cannot understand "<<<<<<< HEAD"',
         "mem = 1G": ":1: mem comes before any header",
         "# nothing\n": " has no policies: to remove every quota,",
+        good + "[user zo\xeb]": ':4: there is a byte that is not UTF-8 in "[user zo\\xeb]"',
+        good.encode("utf-16").decode("latin-1"): ": it is in UTF-16: convert it with `iconv",
         "PK\3\4\0\0\0": ": it is not a text file",
     }
     for text, message in cases.items():
-        (machine.folder / "quotas.ini").write_text(text)
+        (machine.folder / "quotas.ini").write_text(text, encoding="latin-1")
         said = quota("apply", "quotas.ini", status=64).stderr
         assert message in said
         assert re.match(r"gpubroker: (cannot read )?quotas\.ini", said)

@@ -77,7 +77,8 @@ def test_the_schedule_gives_each_jobs_start_and_cards(machine):
         JOBS.replace(",", "\t"),
         JOBS.replace(",", " , "),
         JOBS.replace("\n", "\r\n").encode("utf-8-sig"),
-        JOBS.encode("utf-16"),
+        JOBS.replace("\n", "\r"),
+        b"Zo\xeb's 5\" disks\n" + JOBS.encode().replace(b"\n20", b'\n# \xe9t\xe9, "hot\n20'),
         JOBS.replace("\n", "\n\n,,,\n").upper(),
         JOBS.rstrip(),
         "sep=;\n" + JOBS.replace(",", ";"),
@@ -99,6 +100,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(machine, jobs):
     ("jobs", "message"),
     [
         ("", "has no header"),
+        (JOBS.encode("utf-16"), "jobs.csv: it is in UTF-16: convert it with `iconv"),
+        (f"{HEADER},user\n0,1,9,5,Zo\xeb".encode("cp1252"), ":2: there is a byte that is not UTF"),
+        (f"{HEADER},user\xa0\n".encode("cp1252"), ":1: there is a byte that is not UTF-8"),
         (HEADER, "has a header and no jobs"),
         ("submit_s,gpus,run_s\n0,1,5\n", "jobs.csv:1: the header has no column mem_mib"),
         (f"{HEADER},gpus\n", "jobs.csv:1: there are two columns gpus"),
@@ -120,6 +124,10 @@ def test_a_bad_file_is_refused_with_its_line_and_the_fix(machine, jobs, message)
     result = replay(machine, jobs, status=64)
     assert message in result.stderr
     assert result.stdout == ""
+
+
+def test_a_file_of_the_shortest_rows_is_read_whole(machine):
+    assert replay(machine, HEADER + "\n0,1,1,0" * 100, "--json").json()["jobs"] == 100
 
 
 def test_bad_options_are_refused_and_the_jobs_are_never_overwritten(machine):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import GIB, pb
+from harness import GIB, pb, wait_until
 
 CLEAN = """\
 [broker]
@@ -55,8 +55,8 @@ def complaint(machine, *arguments):
 
 @pytest.mark.parametrize(
     "content",
-    [CLEAN.encode(), codecs.BOM_UTF8 + AS_SAVED.encode(), AS_SAVED.encode("utf-16")],
-    ids=["clean", "windows", "utf-16"],
+    [CLEAN.encode(), codecs.BOM_UTF8 + AS_SAVED.encode()],
+    ids=["clean", "windows"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(machine, content):
     (machine.folder / "broker.ini").write_bytes(content)
@@ -66,6 +66,14 @@ def test_a_file_reads_the_same_however_it_was_saved(machine, content):
         "whole_gib_kept": [1, 2],
         "max_pause_ms": 90_000,
     }
+
+
+def test_a_stray_byte_in_a_comment_changes_nothing_else_in_the_file(machine):
+    settings = "state = donn\xe9es".encode()
+    (machine.folder / "broker.ini").write_bytes(b"# Zo\xeb's\n" + settings + b" ; \xe9t\xe9\n")
+    machine.start("gpubrokerd", "--config", "broker.ini", "--socket", machine.socket)
+    wait_until(lambda: list(machine.folder.glob("*/broker.db")))
+    assert [db.parent.name for db in machine.folder.glob("*/broker.db")] == ["donn\xe9es"]
 
 
 def test_set_overrides_the_file_wherever_it_stands(machine):
@@ -112,6 +120,11 @@ def test_a_bad_setting_is_told_the_value_and_the_fix(machine):
         assert re.search(message, complaint(machine, "--set", assignment)), assignment
 
 
+def test_http_takes_only_an_address_that_is_written_in_full(machine):
+    for host in ["0", "127.1", "010.0.0.1", "0x7f.0.0.1", "[127.0.0.1]", "[::1%1]", "[*]", "*"]:
+        assert "is not an IP" in complaint(machine, "--check", "--set", f"http={host}:0"), host
+
+
 BAD_FILES = [
     (b"[broker]\nown = all\nhedroom = 1G\n", r":3: .*hedroom.*did you mean headroom"),
     (b"\n\n[brokr]\nown = all\n", r":3: .*brokr.*\[broker\]"),
@@ -120,6 +133,9 @@ BAD_FILES = [
     (b"[broker]\nown all\n", r":2: .*own all"),
     (b"[broker\nown = all\n", r":1: .*\[broker"),
     (b"[gpu 0]\nplacement = pack\n", r":2: placement.*whole broker"),
+    (b"[broker]\nstate = donn\xe9es\n", r":2: .*not UTF-8.*donn\\xe9es.*iconv"),
+    (CLEAN.encode("utf-16"), r": it is in UTF-16.*iconv -f UTF-16 -t UTF-8"),
+    (CLEAN.encode("utf-16-le"), r": .*NUL bytes.*iconv -f UTF-16LE -t UTF-8"),
     (b"\x7fELF\2\1\1\0\0\0\0", r".*text"),
 ]
 

@@ -9,18 +9,12 @@ enum {
     SPECIAL = 0x80, /* in the table: a byte that cannot be cleaned by itself */
 };
 
-/*
- * Every message is ASCII, so dropping zeros reads UTF-16 and UTF-32 in either byte order, even from
- * the middle of a file. Quotes and the borders of boxes are blanks, as is '%', which is half of
- * each box-drawing character in UTF-16.
- */
+/* Every phrase is ASCII, so other bytes are blanks. So are quotes and the borders of boxes. */
 static uint8_t clean_byte(unsigned byte)
 {
-    if (byte == '\0')
-        return 0;
     if (byte == '\n' || byte == '\r' || byte == '\\' || byte == ESCAPE)
         return SPECIAL;
-    if (byte < ' ' || byte > '~' || strchr("\"'`|%", (int)byte))
+    if (byte < ' ' || byte > '~' || strchr("\"'`|", (int)byte))
         return ' ';
     return byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
 }
@@ -37,7 +31,7 @@ static char *read_text(struct cleaner *cleaner, unsigned byte, char *out)
     if (byte == '\n' || byte == '\r')
         return end_line(out);
     uint8_t plain = clean_byte(byte);
-    if (plain != 0 && plain != SPECIAL && (plain != ' ' || out[-1] > ' '))
+    if (plain != SPECIAL && (plain != ' ' || out[-1] > ' '))
         *out++ = (char)plain;
     return out;
 }
@@ -74,7 +68,11 @@ static char *read_code_digit(struct cleaner *cleaner, unsigned byte, char *out)
     if (!isxdigit((int)byte))
         return read_text(cleaner, byte, out);
     cleaner->code = cleaner->code * cleaner->base + (byte <= '9' ? byte - '0' : (byte & 7) + 9);
-    return --cleaner->digits_left ? out : read_text(cleaner, cleaner->code, out);
+    if (--cleaner->digits_left)
+        return out;
+    /* A notebook keeps the NULs of a Windows library's wide output as \u0000. */
+    cleaner->state = IN_TEXT;
+    return cleaner->code ? read_text(cleaner, cleaner->code, out) : out;
 }
 
 /* ECMA-48: parameters and intermediate bytes, and then a final one. A wrap may fall inside. */
@@ -93,8 +91,6 @@ static char *read_control_sequence(struct cleaner *cleaner, unsigned byte, char 
 
 static char *read_byte(struct cleaner *cleaner, unsigned byte, char *out)
 {
-    if (byte == '\0')
-        return out;
     switch (cleaner->state) {
     case IN_TEXT:
         return read_text(cleaner, byte, out);
@@ -121,8 +117,8 @@ char *clean_log(struct cleaner *cleaner, const uint8_t *in, size_t length, char 
             bool in_word = out[-1] > ' ';
             for (uint8_t plain; in < end && (plain = table[*in]) != SPECIAL; in++) {
                 *out = (char)plain;
-                out += (plain > ' ') | ((plain != 0) & in_word);
-                in_word = (plain > ' ') | ((plain == 0) & in_word);
+                out += (plain > ' ') | in_word;
+                in_word = plain > ' ';
             }
         }
         if (in < end)

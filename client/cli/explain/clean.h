@@ -1,4 +1,4 @@
-/* A log's bytes as plain words, whatever its encoding, colours and quoting. */
+/* Reduces a log to plain words, without its colours, quotes and escapes. */
 #pragma once
 
 #include <stddef.h>

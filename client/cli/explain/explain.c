@@ -73,9 +73,22 @@ static int read_log(FILE *log, const char *name, struct scanner *scanner)
     if (decompressor)
         return fail_input("%s is compressed: pipe it through %s", name, decompressor);
 
-    for (; length > 0; length = feof(log) ? 0 : fread(block, 1, sizeof(block), log))
+    struct problem problem;
+    if (!textfile_check_encoding((const char *)block, length, &problem))
+        return fail_input("cannot read %s: %s", name, problem.text);
+
+    bool has_nul = false;
+    for (; length > 0; length = feof(log) ? 0 : fread(block, 1, sizeof(block), log)) {
+        has_nul = has_nul || memchr(block, '\0', length);
         scanner_feed(scanner, block, length);
-    return ferror(log) ? fail_input("cannot read %s: %s", name, strerror(errno)) : EX_OK;
+    }
+    if (ferror(log))
+        return fail_input("cannot read %s: %s", name, strerror(errno));
+    if (has_nul)
+        complain("%s has NUL bytes, so any part of it that is in UTF-16 was not read: to include "
+                 "that, pipe it through `tr -d '\\0'`",
+                 name);
+    return EX_OK;
 }
 
 static int show_findings(const struct findings *findings, bool json)
@@ -96,7 +109,7 @@ int explain_main(int argc, char **argv)
 
     const char *path = options.path ?: "-";
     struct shown_text name = textfile_name(path);
-    FILE *log = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    FILE *log = textfile_open(path);
     if (!log)
         return fail_input("cannot read %s: %s", name.text, strerror(errno));
     if (isatty(fileno(log)))
@@ -107,7 +120,6 @@ int explain_main(int argc, char **argv)
     if (code == EX_OK)
         code = show_findings(scanner_finish(scanner), options.json);
     free(scanner);
-    if (log != stdin)
-        fclose(log);
+    textfile_close(log);
     return code;
 }

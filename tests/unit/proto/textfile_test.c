@@ -35,20 +35,25 @@ TEST(byte_order_marks_go_also_where_files_were_joined)
     assert_reads_as(SCRATCH_FILE(""), "");
 }
 
-TEST(wide_encodings_become_utf8)
+TEST(wide_encodings_are_refused_with_the_command_that_converts_them)
 {
-    assert_reads_as(SCRATCH_FILE("\xff\xfex\0\xe9\0\r\0\n\0"), "x\u00e9\n");
-    assert_reads_as(SCRATCH_FILE("\xfe\xff\0x\0\xe9\xd8\x3d\xde\x00"), "x\u00e9\U0001f600");
-    assert_reads_as(SCRATCH_FILE("x\0\xe9\0"), "x\u00e9");
-    assert_reads_as(SCRATCH_FILE("\0x\0\xe9"), "x\u00e9");
-    assert_reads_as(SCRATCH_FILE("\xff\xfe\0\0x\0\0\0"), "x");
+    assert_refused(SCRATCH_FILE("\xff\xfex\0"),
+                   "in UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`");
+    assert_refused(SCRATCH_FILE("\xfe\xff\0x"), "in UTF-16: ");
+    assert_refused(SCRATCH_FILE("\xff\xfe\0\0x\0\0\0"),
+                   "in UTF-32: convert it with `iconv -f UTF-32 ");
+    assert_refused(SCRATCH_FILE("\0\0\xfe\xff\0\0\0x"), "in UTF-32: ");
+    assert_refused(SCRATCH_FILE("x\0=\0y\0"), "iconv -f UTF-16LE");
+    assert_refused(SCRATCH_FILE("\0x\0=\0y"), "UTF-16BE");
 }
 
-TEST(what_is_not_utf8_is_read_as_windows_1252)
+TEST(bytes_that_are_not_utf8_are_left_for_the_caller_to_judge)
 {
-    assert_reads_as(SCRATCH_FILE("Zo\xeb \x80"), "Zo\u00eb \u20ac");
-    assert_reads_as(SCRATCH_FILE("\xef\xbb\xbfZo\xeb"), "Zo\u00eb");
-    assert_reads_as(SCRATCH_FILE("Zo\u00eb"), "Zo\u00eb");
+    struct problem problem;
+    assert_reads_as(SCRATCH_FILE("Zo\xeb Zo\u00eb \xc2"), "Zo\xeb Zo\u00eb \xc2");
+    assert_true(textfile_check_utf8("Zo\u00eb", &problem));
+    assert_false(textfile_check_utf8("Zo\xeb", &problem));
+    assert_contains(problem.text, "not UTF-8 in \"Zo\\xeb\"");
 }
 
 TEST(a_file_larger_than_the_first_buffer_is_read_whole)
@@ -68,16 +73,13 @@ TEST(what_is_not_a_text_file_is_refused_by_name)
 {
     assert_refused(SCRATCH_FILE("PK\3\4\x14\0\0\0"), "not a text file");
     assert_refused(SCRATCH_FILE("a = 1\n\0\0\0\0"), "not a text file");
-    assert_refused(SCRATCH_FILE("\xff\xfex\0y"), "not a text file");
     assert_refused("/", "Is a directory");
     assert_refused("/no/such/file", "No such file");
 }
 
 TEST(typographic_spaces_become_plain)
 {
-    char text[] = "20\u00a0G\u202f\u200b\u00e9";
-    textfile_plain_spaces(text);
-    assert_string_equal(text, "20 G \u00e9");
+    assert_reads_as(SCRATCH_FILE("20\u00a0G\u202f\u200b\u00e9"), "20 G \u00e9");
 }
 
 int main(void)
@@ -85,8 +87,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_line_end_becomes_lf),
         cmocka_unit_test(byte_order_marks_go_also_where_files_were_joined),
-        cmocka_unit_test(wide_encodings_become_utf8),
-        cmocka_unit_test(what_is_not_utf8_is_read_as_windows_1252),
+        cmocka_unit_test(wide_encodings_are_refused_with_the_command_that_converts_them),
+        cmocka_unit_test(bytes_that_are_not_utf8_are_left_for_the_caller_to_judge),
         cmocka_unit_test(a_file_larger_than_the_first_buffer_is_read_whole),
         cmocka_unit_test(a_dash_is_standard_input),
         cmocka_unit_test(what_is_not_a_text_file_is_refused_by_name),
