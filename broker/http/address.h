@@ -5,7 +5,7 @@
 
 #include "proto/values/problem.h"
 
-/* All zeros means that it is off. */
+/* All zeros means http = off. */
 struct http_address {
     union {
         struct sockaddr any;
@@ -26,5 +26,5 @@ struct address_text http_address_format(const struct http_address *address);
 /* A listening socket, or -1. A port of 0 is replaced by the one that the kernel chose. */
 int http_address_listen(struct http_address *address, struct problem *problem);
 
-/* Whether a request with this Host header, which may be NULL, is meant for us. */
+/* Whether a request with this Host header, which may be NULL, may be answered. */
 bool http_address_accepts_host(const struct http_address *address, const char *host);
