@@ -1,6 +1,5 @@
 #include "config.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,103 +12,73 @@
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
-/* Where a value goes. `card` is `every_card` unless one card was named. */
-struct target {
-    struct config *config;
-    struct card_settings *card;
-};
-
-typedef bool read_fn(struct target target, const char *value, struct problem *problem);
-
-static bool copy_text(char *field, size_t most_bytes, const char *value, struct problem *problem)
+static bool copy_text(char *field, size_t max_bytes, const char *value, struct problem *problem)
 {
     if (!*value)
         return problem_set(problem, "the value is empty: give one, or leave the setting out");
-    if (strlen(value) > most_bytes)
+    if (strlen(value) > max_bytes)
         return problem_set(problem, "%s is too long: shorten it to %zu bytes", quoted(value).text,
-                           most_bytes);
+                           max_bytes);
     memcpy(field, value, strlen(value) + 1);
     return true;
 }
 
-static bool read_socket(struct target target, const char *value, struct problem *problem)
+static bool read_socket(struct config *config, const char *value, struct problem *problem)
 {
-    return copy_text(target.config->socket, MAX_SOCKET_PATH, value, problem);
+    return copy_text(config->socket, MAX_SOCKET_PATH, value, problem);
 }
 
-static bool read_state(struct target target, const char *value, struct problem *problem)
+static bool read_state(struct config *config, const char *value, struct problem *problem)
 {
-    return copy_text(target.config->state, PATH_MAX / 2, value, problem);
+    return copy_text(config->state, PATH_MAX / 2, value, problem);
 }
 
-static bool read_admin_group(struct target target, const char *value, struct problem *problem)
+static bool read_admin_group(struct config *config, const char *value, struct problem *problem)
 {
-    char *group = target.config->admin_group;
+    char *group = config->admin_group;
     *group = '\0';
     return !*value || strcasecmp(value, "none") == 0 ||
-           copy_text(group, sizeof(target.config->admin_group) - 1, value + (*value == '@'),
-                     problem);
+           copy_text(group, sizeof(config->admin_group) - 1, value + (*value == '@'), problem);
 }
 
-static bool read_http(struct target target, const char *value, struct problem *problem)
+static bool read_http(struct config *config, const char *value, struct problem *problem)
 {
-    return http_address_parse(value, &target.config->http, problem);
+    return http_address_parse(value, &config->http, problem);
 }
 
-static bool read_own(struct target target, const char *value, struct problem *problem)
-{
-    return parse_choice(value, "leased|all", &target.card->own_all, problem);
-}
-
-static bool read_headroom(struct target target, const char *value, struct problem *problem)
-{
-    return parse_size(value, &target.card->headroom_bytes, problem);
-}
-
-static bool read_handles(struct target target, const char *value, struct problem *problem)
+static bool read_handles(struct config *config, const char *value, struct problem *problem)
 {
     int64_t chosen = 0;
     bool ok = parse_choice(value, "auto|fd|ipc", &chosen, problem);
-    target.config->handles = (enum handles)chosen;
+    config->handles = (enum handles)chosen;
     return ok;
 }
 
-static bool read_placement(struct target target, const char *value, struct problem *problem)
+static bool read_placement(struct config *config, const char *value, struct problem *problem)
 {
     int64_t chosen = 0;
     bool ok = parse_choice(value, "spread|pack", &chosen, problem);
-    target.config->core.pack = chosen;
+    config->core.pack = chosen;
     return ok;
 }
 
-static bool read_end_over_lease(struct target target, const char *value, struct problem *problem)
+static bool read_end_over_lease(struct config *config, const char *value, struct problem *problem)
 {
     int64_t chosen = 0;
     bool ok = parse_choice(value, "no|yes|off|on|false|true|0|1", &chosen, problem);
-    target.config->core.end_over_lease = chosen % 2;
+    config->core.end_over_lease = chosen % 2;
     return ok;
 }
 
-static bool read_margin(struct target target, const char *value, struct problem *problem)
+static bool parse_own(const char *value, int64_t *own_all, struct problem *problem)
 {
-    return parse_size(value, &target.config->core.margin_bytes, problem);
+    return parse_choice(value, "leased|all", own_all, problem);
 }
 
-static bool read_patience(struct target target, const char *value, struct problem *problem)
+static bool parse_hang_after(const char *value, int64_t *ms, struct problem *problem)
 {
-    return parse_duration(value, &target.config->core.patience_ms, problem);
-}
-
-static bool read_max_pause(struct target target, const char *value, struct problem *problem)
-{
-    return parse_duration(value, &target.config->max_pause_ms, problem);
-}
-
-static bool read_hang_after(struct target target, const char *value, struct problem *problem)
-{
-    int64_t *hang_ms = &target.config->core.hang_after_ms;
-    return parse_duration(value, hang_ms, problem) &&
-           (*hang_ms || problem_set(problem, "0 would fail every card: give a time, like 1m"));
+    return parse_duration(value, ms, problem) &&
+           (*ms || problem_set(problem, "0 would fail every card: give a time, like 1m"));
 }
 
 static bool parse_duration_or_off(const char *value, int64_t *ms, struct problem *problem)
@@ -121,35 +90,18 @@ static bool parse_duration_or_off(const char *value, int64_t *ms, struct problem
            (*ms || problem_set(problem, "0 could mean at once or never: give a time, or off"));
 }
 
-static bool read_idle_after(struct target target, const char *value, struct problem *problem)
+/* Nobody should lose the history by writing 0 for "for ever", or 6m for six months. */
+static bool parse_keep_history(const char *value, int64_t *ms, struct problem *problem)
 {
-    return parse_duration_or_off(value, &target.config->core.idle_after_ms, problem);
-}
-
-static bool read_end_idle_after(struct target target, const char *value, struct problem *problem)
-{
-    return parse_duration_or_off(value, &target.config->core.end_idle_after_ms, problem);
-}
-
-static bool read_max_reservation(struct target target, const char *value, struct problem *problem)
-{
-    return parse_duration(value, &target.config->core.max_reservation_ms, problem);
-}
-
-/* So that nobody loses it all by writing 0 for "for ever", or 6m for six months. */
-static bool read_keep_history(struct target target, const char *value, struct problem *problem)
-{
-    int64_t *keep_ms = &target.config->keep_history_ms;
-    return parse_duration(value, keep_ms, problem) &&
-           (*keep_ms >= DAY_MS ||
+    return parse_duration(value, ms, problem) &&
+           (*ms >= DAY_MS ||
             problem_set(problem, "%s is less than a day: give the days to keep, from 1d to 3650d",
                         quoted(value).text));
 }
 
-static bool read_devices(struct target target, const char *value, struct problem *problem)
+static bool read_devices(struct config *config, const char *value, struct problem *problem)
 {
     static const char separators[] = ", \t";
-    struct config *config = target.config;
     config->device_count = 0;
     if (strcasecmp(value, "all") == 0)
         return true;
@@ -165,32 +117,41 @@ static bool read_devices(struct target target, const char *value, struct problem
            problem_set(problem, "no card is named: write all, or indices or UUIDs like 0,1");
 }
 
+/* Does not compile unless the field is an int64_t. */
+#define NUMBER_IN(type, field) \
+    .offset = _Generic(((type *)0)->field, int64_t : offsetof(type, field))
+#define IN_CONFIG(field) NUMBER_IN(struct config, field)
+#define PER_CARD(field) NUMBER_IN(struct card_settings, field), .per_card = true
+
+/* A setting is either a number that `parse` stores at `offset`, or has a function to `read` it. */
 static const struct key {
     const char *name;
-    read_fn *read;
-    bool for_one_card;
+    bool (*parse)(const char *value, int64_t *number, struct problem *problem);
+    size_t offset;
+    bool per_card;
+    bool (*read)(struct config *config, const char *value, struct problem *problem);
 } keys[] = {
-    {"admin_group", read_admin_group, false},
-    {"devices", read_devices, false},
-    {"end_idle_after", read_end_idle_after, false},
-    {"end_over_lease", read_end_over_lease, false},
-    {"handles", read_handles, false},
-    {"hang_after", read_hang_after, false},
-    {"headroom", read_headroom, true},
-    {"http", read_http, false},
-    {"idle_after", read_idle_after, false},
-    {"keep_history", read_keep_history, false},
-    {"margin", read_margin, false},
-    {"max_pause", read_max_pause, false},
-    {"max_reservation", read_max_reservation, false},
-    {"own", read_own, true},
-    {"patience", read_patience, false},
-    {"placement", read_placement, false},
-    {"socket", read_socket, false},
-    {"state", read_state, false},
+    {"admin_group", .read = read_admin_group},
+    {"devices", .read = read_devices},
+    {"end_idle_after", parse_duration_or_off, IN_CONFIG(core.end_idle_after_ms)},
+    {"end_over_lease", .read = read_end_over_lease},
+    {"handles", .read = read_handles},
+    {"hang_after", parse_hang_after, IN_CONFIG(core.hang_after_ms)},
+    {"headroom", parse_size, PER_CARD(headroom_bytes)},
+    {"http", .read = read_http},
+    {"idle_after", parse_duration_or_off, IN_CONFIG(core.idle_after_ms)},
+    {"keep_history", parse_keep_history, IN_CONFIG(keep_history_ms)},
+    {"margin", parse_size, IN_CONFIG(core.margin_bytes)},
+    {"max_pause", parse_duration, IN_CONFIG(max_pause_ms)},
+    {"max_reservation", parse_duration, IN_CONFIG(core.max_reservation_ms)},
+    {"own", parse_own, PER_CARD(own_all)},
+    {"patience", parse_duration, IN_CONFIG(core.patience_ms)},
+    {"placement", .read = read_placement},
+    {"socket", .read = read_socket},
+    {"state", .read = read_state},
 };
 
-static void config_init(struct config *config)
+static void set_defaults(struct config *config)
 {
     *config = (struct config){
         .socket = DEFAULT_SOCKET,
@@ -226,7 +187,7 @@ static const struct key *find_key(const char *name, struct problem *problem)
     return NULL;
 }
 
-static struct card_settings *settings_of_card(struct config *config, const char *name,
+static struct card_settings *find_or_add_card(struct config *config, const char *name,
                                               struct problem *problem)
 {
     for (int i = 0; i < config->card_count; i++)
@@ -242,25 +203,31 @@ static struct card_settings *settings_of_card(struct config *config, const char 
     return card;
 }
 
-static bool set(struct target target, const struct key *key, const char *value,
-                struct problem *problem)
-{
-    if (target.card != &target.config->every_card && !key->for_one_card)
-        return problem_set(
-            problem, "%s is for the whole broker: only own and headroom can be set for one card",
-            key->name);
-    return key->read(target, value, problem) || problem_prefix(problem, "%s", key->name);
-}
-
-static bool config_set(struct config *config, const char *name, const char *value,
-                       struct problem *problem)
+/* `card` is `every_card`, unless the setting is for one card. */
+static bool set_value(struct config *config, struct card_settings *card, const char *name,
+                      const char *value, struct problem *problem)
 {
     const struct key *key = find_key(name, problem);
-    return key && set((struct target){config, &config->every_card}, key, value, problem);
+    if (!key)
+        return false;
+    if (card != &config->every_card && !key->per_card)
+        return problem_set(
+            problem, "%s is for the whole broker: only own and headroom can be set for one card",
+            name);
+    char *base = key->per_card ? (char *)card : (char *)config;
+    bool ok = key->read ? key->read(config, value, problem)
+                        : key->parse(value, (int64_t *)(base + key->offset), problem);
+    return ok || problem_prefix(problem, "%s", name);
+}
+
+static bool set_for_broker(struct config *config, const char *name, const char *value,
+                           struct problem *problem)
+{
+    return set_value(config, &config->every_card, name, value, problem);
 }
 
 /* KEY=VALUE, or gpu.CARD.KEY=VALUE. */
-static bool config_assign(struct config *config, const char *assignment, struct problem *problem)
+static bool apply_assignment(struct config *config, const char *assignment, struct problem *problem)
 {
     char name[256];
     const char *value = strchr(assignment, '=');
@@ -271,21 +238,20 @@ static bool config_assign(struct config *config, const char *assignment, struct 
 
     char *dot = strncasecmp(name, "gpu.", 4) == 0 ? strchr(name + 4, '.') : NULL;
     char *key_name = dot ? dot + 1 : name;
-    for (char *letter = key_name; *letter; letter++)
-        *letter = (char)(*letter == '-' ? '_' : tolower((unsigned char)*letter));
+    inifile_normalize_key(key_name);
     if (!dot)
-        return config_set(config, key_name, value, problem);
+        return set_for_broker(config, key_name, value, problem);
 
     *dot = '\0';
-    struct target target = {config, settings_of_card(config, name + 4, problem)};
-    const struct key *key = target.card ? find_key(key_name, problem) : NULL;
-    return key && set(target, key, value, problem);
+    struct card_settings *card = find_or_add_card(config, name + 4, problem);
+    return card && set_value(config, card, key_name, value, problem);
 }
 
 struct reader {
-    struct target target;
+    struct config *config;
+    struct card_settings *card; /* of the current section */
 
-    /* What each section has set, so that a second value is not taken in silence. */
+    /* What each section has set so far, so that a second, different value can be refused. */
     struct earlier {
         int line;
         char *value;
@@ -294,9 +260,9 @@ struct reader {
 
 static bool enter_section(struct reader *reader, const char *section, struct problem *problem)
 {
-    struct config *config = reader->target.config;
+    struct config *config = reader->config;
     if (strcasecmp(section, "broker") == 0 || strcasecmp(section, "gpubrokerd") == 0) {
-        reader->target.card = &config->every_card;
+        reader->card = &config->every_card;
         return true;
     }
 
@@ -308,35 +274,34 @@ static bool enter_section(struct reader *reader, const char *section, struct pro
         return problem_set(problem,
                            "there is no section %s: write [broker], or [gpu 0] for one card",
                            quoted(section).text);
-    reader->target.card = settings_of_card(config, name, problem);
-    return reader->target.card;
+    reader->card = find_or_add_card(config, name, problem);
+    return reader->card;
 }
 
-static bool take_entry(const struct ini_entry *entry, void *context, struct problem *problem)
+static bool read_entry(const struct ini_entry *entry, void *context, struct problem *problem)
 {
     struct reader *reader = context;
-    struct target target = reader->target;
+    struct config *config = reader->config;
     if (!entry->key)
         return enter_section(reader, entry->section, problem);
     const struct key *key = find_key(entry->key, problem);
     if (!key)
         return false;
 
-    ptrdiff_t section =
-        target.card == &target.config->every_card ? 0 : 1 + target.card - target.config->cards;
+    ptrdiff_t section = reader->card == &config->every_card ? 0 : 1 + reader->card - config->cards;
     struct earlier *earlier = &reader->earlier[section][key - keys];
     if (earlier->value && strcmp(earlier->value, entry->value) != 0)
         return problem_set(problem, "%s is %s here and %s on line %d: keep one", key->name,
                            quoted(entry->value).text, quoted(earlier->value).text, earlier->line);
     if (!earlier->value)
         *earlier = (struct earlier){entry->line, strdup(entry->value)};
-    return set(target, key, entry->value, problem);
+    return set_value(config, reader->card, entry->key, entry->value, problem);
 }
 
-static bool config_read(struct config *config, const char *path, struct problem *problem)
+static bool read_file(struct config *config, const char *path, struct problem *problem)
 {
-    struct reader reader = {.target = {config, &config->every_card}};
-    bool ok = inifile_read(path, take_entry, &reader, problem);
+    struct reader reader = {.config = config, .card = &config->every_card};
+    bool ok = inifile_read(path, read_entry, &reader, problem);
     for (size_t section = 0; section < COUNT(reader.earlier); section++)
         for (size_t key = 0; key < COUNT(keys); key++)
             free(reader.earlier[section][key].value);
@@ -351,17 +316,17 @@ bool config_load(struct config *config, const struct config_sources *sources,
     if (!path && access(DEFAULT_CONFIG, F_OK) == 0)
         path = DEFAULT_CONFIG;
 
-    config_init(config);
-    if (socket && *socket && !sources->socket && !config_set(config, "socket", socket, problem))
+    set_defaults(config);
+    if (socket && *socket && !sources->socket && !set_for_broker(config, "socket", socket, problem))
         return problem_prefix(problem, SOCKET_VARIABLE);
-    if (path && !config_read(config, path, problem))
+    if (path && !read_file(config, path, problem))
         return false;
     for (int i = 0; i < sources->assignment_count; i++)
-        if (!config_assign(config, sources->assignments[i], problem))
+        if (!apply_assignment(config, sources->assignments[i], problem))
             return problem_prefix(problem, "--set");
     if (config->core.end_idle_after_ms && !config->core.idle_after_ms)
         return problem_set(problem, "end_idle_after is set, and idle_after is off: nothing would "
                                     "ever be idle, so change one of them");
-    return (!sources->socket || config_set(config, "socket", sources->socket, problem)) &&
-           (!sources->state || config_set(config, "state", sources->state, problem));
+    return (!sources->socket || set_for_broker(config, "socket", sources->socket, problem)) &&
+           (!sources->state || set_for_broker(config, "state", sources->state, problem));
 }

@@ -13,7 +13,7 @@ enum {
     CARD_NAME_SIZE = 64
 };
 
-/* The settings that one card may have for itself. -1 means that it does not. */
+/* The settings that can differ from card to card. -1 means the value of `every_card`. */
 struct card_settings {
     char name[CARD_NAME_SIZE]; /* an index or a UUID */
     int64_t own_all, headroom_bytes;
@@ -37,7 +37,7 @@ struct config {
     int card_count;
 };
 
-/* What the command line gives. Any may be NULL. */
+/* What the command line gives. Any pointer may be NULL. */
 struct config_sources {
     const char *path, *socket, *state;
     const char **assignments; /* KEY=VALUE, or gpu.CARD.KEY=VALUE */
@@ -51,7 +51,7 @@ bool config_load(struct config *config, const struct config_sources *sources,
 bool config_check_cards(const struct config *config, const struct found_card *cards, int count,
                         struct problem *problem);
 
-/* Fills in a card's settings. False if `devices` leaves it out. */
+/* Fills in a card's settings. False if `devices` leaves the card out. */
 bool config_apply_to_card(const struct config *config, struct card_spec *spec);
 bool config_check_headroom(const struct card_spec *spec, struct problem *problem);
 

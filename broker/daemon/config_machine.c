@@ -1,4 +1,4 @@
-/* The settings against this machine: its cards and its groups. */
+/* Matches the settings to this machine's cards and groups. */
 #include <grp.h>
 #include <inttypes.h>
 
