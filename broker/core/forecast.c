@@ -10,7 +10,7 @@ enum {
     FORECAST_BUDGET = 200000
 };
 
-static void answer_ideally(struct ledger *ledger, struct card *card, const struct order *order)
+static void report_as_ideal_card(struct ledger *ledger, struct card *card, const struct task *task)
 {
     int64_t buffer_bytes = 0;
     const struct lease *lease;
@@ -18,23 +18,22 @@ static void answer_ideally(struct ledger *ledger, struct card *card, const struc
         if (lease->buffer != BUFFER_NONE && lease->shares[0].card == card)
             buffer_bytes += lease->shares[0].bytes;
 
-    struct report report = {
-        .order = *order, .traits = card->traits, .held_bytes = order->hold_bytes};
+    struct report report = {.task = *task, .traits = card->traits, .held_bytes = task->hold_bytes};
     report.sample.steady = true;
-    report.order.read_activity = false; /* No lease is idle here. */
-    report.sample.free_bytes = card->traits.usable_bytes - order->hold_bytes - buffer_bytes;
+    report.task.read_activity = false; /* No lease is idle here. */
+    report.sample.free_bytes = card->traits.usable_bytes - task->hold_bytes - buffer_bytes;
     ledger_report(ledger, card, &report);
 }
 
-void ledger_decide_ideally(struct ledger *ledger)
+void ledger_decide_on_ideal_cards(struct ledger *ledger)
 {
     for (bool quiet = false; !quiet;) {
         ledger_decide(ledger);
         quiet = !ledger->queue_stale;
         for (int i = 0; i < ledger->card_count; i++) {
-            struct order order;
-            while (ledger_next_order(ledger, &ledger->cards[i], &order)) {
-                answer_ideally(ledger, &ledger->cards[i], &order);
+            struct task task;
+            while (ledger_next_task(ledger, &ledger->cards[i], &task)) {
+                report_as_ideal_card(ledger, &ledger->cards[i], &task);
                 quiet = false;
             }
         }
@@ -46,12 +45,12 @@ static void copy_cards(struct ledger *copy, const struct ledger *ledger)
 {
     for (int i = 0; i < ledger->card_count; i++) {
         const struct card *card = &ledger->cards[i];
-        struct card *twin = ledger_add_card(copy, &card->spec);
-        twin->spec.own_all = false;
-        twin->traits = card->traits;
-        twin->traits.usable_bytes =
+        struct card *copied = ledger_add_card(copy, &card->spec);
+        copied->spec.own_all = false;
+        copied->traits = card->traits;
+        copied->traits.usable_bytes =
             card->fault[0] ? 0 : card->traits.usable_bytes - card->outside_bytes;
-        twin->fault[0] = '\0';
+        copied->fault[0] = '\0';
     }
 }
 
@@ -69,13 +68,13 @@ static bool copy_users(struct ledger *copy, const struct ledger *ledger)
     LL_FOREACH (ledger->users, user) {
         if (!ledger_set_groups(copy, user->uid, user->groups, user->group_count))
             return false;
-        struct user *twin = ledger_user(copy, user->uid);
-        twin->outside_bytes = user->outside_bytes;
-        twin->usage = user->usage;
-        twin->usage_ms = user->usage_ms;
-        twin->oldest_id = user->oldest_id;
-        twin->oldest_since_ms = user->oldest_since_ms;
-        twin->oldest_overtaken = user->oldest_overtaken;
+        struct user *copied = ledger_user(copy, user->uid);
+        copied->outside_bytes = user->outside_bytes;
+        copied->usage = user->usage;
+        copied->usage_ms = user->usage_ms;
+        copied->oldest_id = user->oldest_id;
+        copied->oldest_since_ms = user->oldest_since_ms;
+        copied->oldest_overtaken = user->oldest_overtaken;
     }
     return true;
 }
@@ -106,8 +105,9 @@ static bool copy_leases(struct ledger *copy, const struct ledger *ledger,
             image.request.time_ms = 0;
             image.must_stop = false;
         }
-        struct lease *twin = ledger_restore(copy, &image);
-        if (!twin || (lease->holders && !ledger_adopt(copy, twin, process_of(lease), true)))
+        struct lease *copied = ledger_restore(copy, &image);
+        if (!copied ||
+            (lease->holders && !ledger_add_holder(copy, copied, process_of(lease), true)))
             return false;
     }
     return true;
@@ -125,7 +125,7 @@ static int64_t run_until_granted(struct ledger *copy, uint64_t id)
     for (int64_t budget = FORECAST_BUDGET; budget > 0; budget -= HASH_COUNT(copy->by_id)) {
         ledger_decide(copy);
         end_jobs_that_must_stop(copy);
-        ledger_decide_ideally(copy);
+        ledger_decide_on_ideal_cards(copy);
         const struct lease *lease = ledger_find(copy, id);
         if (!lease)
             break; /* A buffer inside a job is not copied. */
@@ -151,9 +151,9 @@ bool ledger_forecast(const struct ledger *ledger, const struct lease *lease, int
     struct ledger *copy = ledger_create(&ledger->settings, ledger->last_id, ledger->now_ms);
     if (copy)
         copy_cards(copy, ledger);
-    bool copied = copy && copy_users(copy, ledger) && copy_leases(copy, ledger, lease);
-    if (copied)
+    bool ok = copy && copy_users(copy, ledger) && copy_leases(copy, ledger, lease);
+    if (ok)
         *start_ms = run_until_granted(copy, lease->id);
     ledger_destroy(copy);
-    return copied;
+    return ok;
 }

@@ -13,7 +13,7 @@ struct ledger *ledger_create(const struct settings *settings, uint64_t last_id, 
     ledger->settings = *settings;
     ledger->last_id = last_id;
     ledger->now_ms = now_ms;
-    ledger->next_pass_ms = ledger->next_roll_call_ms = ledger->next_expiry_ms = NEVER;
+    ledger->next_pass_ms = ledger->next_full_scan_ms = ledger->next_expiry_ms = NEVER;
 
     /* Cursors are serials, and one from before a restart must not match one after it. */
     ledger->serial = (uint64_t)now_ms << 16;
@@ -65,7 +65,7 @@ void ledger_reconfigure(struct ledger *ledger, const struct settings *settings,
     ledger->settings = *settings;
     for (int i = 0; i < ledger->card_count; i++)
         ledger->cards[i].spec = specs[i];
-    requeue_the_unmade(ledger);
+    requeue_preparing_leases(ledger);
 
     /* What was not watched under the old settings has not been seen to be idle. */
     struct lease *lease;
@@ -83,7 +83,7 @@ void ledger_set_rules(struct ledger *ledger, struct rule *rules, size_t count)
     struct user *user;
     LL_FOREACH (ledger->users, user)
         quota_resolve(ledger, user);
-    requeue_the_unmade(ledger);
+    requeue_preparing_leases(ledger);
 }
 
 void ledger_clear_changes(struct ledger *ledger)
@@ -104,13 +104,13 @@ void ledger_advance(struct ledger *ledger, int64_t now_ms)
     ledger->now_ms = most(ledger->now_ms, now_ms);
 }
 
-static void expire_what_is_due(struct ledger *ledger)
+static void expire_due_leases(struct ledger *ledger)
 {
     /* Ending a lease can end its parent too, which is never later in the list. */
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->leases, lease, next) {
-        forget_silent_pauses(ledger, lease);
+        lease_end_silent_pauses(ledger, lease);
         lease_expire_if_due(ledger, lease);
     }
     ledger->next_expiry_ms = NEVER;
@@ -122,10 +122,10 @@ void ledger_decide(struct ledger *ledger)
 {
     health_review(ledger);
     if (ledger->now_ms >= ledger->next_expiry_ms)
-        expire_what_is_due(ledger);
+        expire_due_leases(ledger);
     while (ledger->now_ms >= queue_next_pass_ms(ledger))
         queue_pass(ledger);
-    grant_the_prepared(ledger);
+    grant_prepared_leases(ledger);
     idle_review(ledger);
 }
 

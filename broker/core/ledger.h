@@ -4,7 +4,7 @@
  *
  *   1. ledger_advance() to the present, and tell it what has happened;
  *   2. ledger_decide();
- *   3. give each card's worker its ledger_next_order();
+ *   3. give each card's worker its ledger_next_task();
  *   4. store, log and announce `ledger->changed`, then ledger_clear_changes().
  *
  * Functions that return a pointer or a bool fail only for want of memory, unless they say
@@ -47,7 +47,7 @@ void ledger_set_rules(struct ledger *ledger, struct rule *rules, size_t count);
 int rule_compare(const void *left, const void *right);
 
 /* A group's ceiling, or NULL. */
-const struct rule *ledger_group_ceiling(const struct ledger *ledger, uint32_t gid);
+const struct rule *ledger_group_limit(const struct ledger *ledger, uint32_t gid);
 int64_t ledger_group_bytes(const struct ledger *ledger, uint32_t gid);
 bool user_in_group(const struct user *user, uint32_t gid);
 
@@ -113,20 +113,21 @@ struct lease_image {
     struct meter meter;
     struct {
         int card;
-        int64_t bytes, room_bytes, peak_bytes;
+        int64_t bytes, context_reserve_bytes, peak_bytes;
     } shares[MAX_LEASE_GPUS];
 };
 
 void lease_image(const struct lease *lease, struct lease_image *image);
 
-/* Parents come first. Those of its processes that still live follow by ledger_readopt(). */
+/* Parents come first. Those of its processes that still live follow by ledger_restore_holder(). */
 struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image);
-struct holder *ledger_adopt(struct ledger *ledger, struct lease *lease, struct process process,
-                            bool supervisor);
-struct holder *ledger_readopt(struct ledger *ledger, struct lease *lease, const struct holder *old);
+struct holder *ledger_add_holder(struct ledger *ledger, struct lease *lease, struct process process,
+                                 bool supervisor);
+struct holder *ledger_restore_holder(struct ledger *ledger, struct lease *lease,
+                                     const struct holder *old);
 
 /* When all are restored: ends the leases that need a process and were given none. */
-void ledger_end_the_abandoned(struct ledger *ledger);
+void ledger_finish_restoring(struct ledger *ledger);
 
 /* Draws */
 
@@ -142,7 +143,7 @@ struct shown_card lease_shown_card(const struct ledger *ledger, const struct lea
 struct draw_call {
     /* The question. */
     int slot;
-    struct position position;
+    struct memory_use use;
     bool measure, starved;
     enum refusal_state refusal_state;
     bool refusal_reported;
@@ -158,7 +159,7 @@ struct draw_call {
     enum {
         DRAW_NEW,
         DRAW_MEASURING,
-        DRAW_LETTING_GO
+        DRAW_FREEING_ESCROW
     } stage;
     uint64_t waiting_at;
 };
@@ -175,7 +176,7 @@ struct shortfall lease_shortfall(const struct ledger *ledger, const struct lease
 struct resize_call {
     int64_t bytes[MAX_LEASE_GPUS]; /* for a granted job or reservation that has no whole cards */
     struct reason refusal;         /* no cause if it is done */
-    bool for_good;                 /* waiting would not help */
+    bool permanent;                /* waiting would not help */
 
     enum {
         RESIZE_NEW,
@@ -190,13 +191,13 @@ bool ledger_resize(struct ledger *ledger, struct lease *lease, struct resize_cal
 
 struct open_call {
     struct process process; /* to become a holder of a granted buffer */
-    bool has_context_room;
+    bool has_context_reserve;
     struct reason refusal; /* if it has no cause and the process is no holder, memory ran out */
 
     enum {
         OPEN_NEW,
         OPEN_MEASURING,
-        OPEN_LETTING_GO
+        OPEN_FREEING_ESCROW
     } stage;
     uint64_t waiting_at;
 };
@@ -206,10 +207,10 @@ bool ledger_open(struct ledger *ledger, struct lease *lease, struct open_call *c
 /* Cards */
 
 /* False if the card's worker is busy or has nothing to do. */
-bool ledger_next_order(struct ledger *ledger, struct card *card, struct order *order);
+bool ledger_next_task(struct ledger *ledger, struct card *card, struct task *task);
 
 /* When there will be an order even if nothing happens. */
-int64_t ledger_next_order_ms(const struct ledger *ledger, const struct card *card);
+int64_t ledger_next_task_ms(const struct ledger *ledger, const struct card *card);
 
 void ledger_report(struct ledger *ledger, struct card *card, const struct report *report);
 
@@ -219,7 +220,7 @@ void ledger_withdraw(struct ledger *ledger, struct card *card, const struct with
 /* Looking ahead */
 
 /* Decides, and answers orders as cards on which nothing goes wrong would, until all is quiet. */
-void ledger_decide_ideally(struct ledger *ledger);
+void ledger_decide_on_ideal_cards(struct ledger *ledger);
 
 /* Gives `*start_ms` for a waiting request if all keep to their declared times, or NEVER. */
 bool ledger_forecast(const struct ledger *ledger, const struct lease *lease, int64_t *start_ms);

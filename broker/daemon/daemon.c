@@ -72,8 +72,8 @@ static bool take_locks(const struct config *config, int locks[2], struct problem
     return locks[1] >= 0;
 }
 
-static bool assemble(struct broker *broker, const struct config *config,
-                     const struct found_card *cards, int count, struct problem *problem)
+static bool create_parts(struct broker *broker, const struct config *config,
+                         const struct found_card *cards, int count, struct problem *problem)
 {
     char path[PATH_MAX + 16];
     snprintf(path, sizeof(path), "%s%s/broker.db", config->state[0] == '/' ? "" : "./",
@@ -99,7 +99,7 @@ static bool assemble(struct broker *broker, const struct config *config,
 }
 
 /* False if a card's worker is stuck in the driver. */
-static bool dismantle(struct broker *broker)
+static bool destroy_parts(struct broker *broker)
 {
     bool stopped = gpu_discovery_has_ended();
     for (int i = 0; i < MAX_GPUS; i++)
@@ -134,13 +134,13 @@ int daemon_run(const struct config *config, const struct config_sources *sources
         monitor = monitor_open(&broker, config->http, problem);
         status = monitor ? EX_OK : EX_CANTCREAT;
     }
-    if (!status && !assemble(&broker, config, cards, count, problem))
+    if (!status && !create_parts(&broker, config, cards, count, problem))
         status = EX_IOERR;
     if (!status && !loop_run(&broker, monitor, &startup, signal_fd, problem))
         status = EX_CANTCREAT;
 
     monitor_close(monitor);
-    if (!dismantle(&broker)) {
+    if (!destroy_parts(&broker)) {
         /* The driver's own exit handlers would wait for the same call. */
         log_line("stopped, with a card stuck in the driver%s%s", status ? ": " : "",
                  status ? problem->text : "");

@@ -23,13 +23,13 @@ struct unsaved {
 };
 
 /* The decisions about one user's leases in the minute that began at `since_ms`. */
-struct log_share {
+struct log_budget {
     uint32_t uid;
     int64_t since_ms, lines;
-    struct log_share *next;
+    struct log_budget *next;
 };
 
-static bool save(struct broker *broker, const struct lease_record *record)
+static bool save_record(struct broker *broker, const struct lease_record *record)
 {
     const struct lease *lease = ledger_find(broker->ledger, record->image.id);
     bool ok = store_save_lease(broker->store, broker->ledger, record);
@@ -77,12 +77,12 @@ static bool write_changes(struct journal *journal, struct broker *broker)
         ok = ok && store_note_last_lease_id(broker->store, broker->ledger->last_id);
     const struct unsaved *unsaved;
     LL_FOREACH (journal->unsaved, unsaved)
-        ok = ok && save(broker, &unsaved->record);
+        ok = ok && save_record(broker, &unsaved->record);
     DL_FOREACH2 (broker->ledger->changed, lease, next_changed) {
         if (ok && lease->changes & CHANGED_RECORD) {
             struct lease_record record;
             record_lease(broker, lease, &record);
-            ok = save(broker, &record);
+            ok = save_record(broker, &record);
         }
     }
     ok = store_end(broker->store, ok);
@@ -114,7 +114,7 @@ static void keep_for_later(struct journal *journal, struct broker *broker,
     record_lease(broker, lease, &unsaved->record);
 }
 
-static void take_back(struct journal *journal, struct broker *broker)
+static void revoke_unsaved(struct journal *journal, struct broker *broker)
 {
     struct lease *lease;
     DL_FOREACH2 (broker->ledger->changed, lease, next_changed)
@@ -125,14 +125,12 @@ static void take_back(struct journal *journal, struct broker *broker)
             keep_for_later(journal, broker, lease);
 }
 
-static struct problem word_cards(const struct lease *lease)
+static struct text describe_cards(const struct lease *lease)
 {
-    struct problem words;
-    int length =
-        snprintf(words.text, sizeof(words.text), "GPU%s ", lease->request.count > 1 ? "s" : "");
-    for (int slot = 0; slot < lease->request.count; slot++)
-        length += snprintf(words.text + length, sizeof(words.text) - (size_t)length, "%s%" PRIu32,
-                           slot ? "," : "", lease->shares[slot].card->spec.index);
+    struct text words = format_text("GPU%s ", lease->request.count > 1 ? "s" : "");
+    FOR_EACH_SLOT (slot, lease)
+        APPEND_TEXT(words.text, "%s%" PRIu32, slot ? "," : "",
+                    lease->shares[slot].card->spec.index);
     return words;
 }
 
@@ -144,41 +142,41 @@ static void log_decision(const struct broker *broker, const struct lease *lease)
                            : lease->changes & CHANGED_SIZE ? "resized"
                            : lease->granted_ms             ? "granted"
                                                            : "waiting";
-    struct problem reason = word_reason(broker, lease);
+    struct text reason = describe_reason(broker, lease);
     log_line("lease %" PRIu64 " %s: %s%s%s of %s for %s%s%s%s%s", lease->id, decision,
              kind_names[request->kind], request->name[0] ? " " : "",
-             request->name[0] ? quoted(request->name).text : "", word_size(lease).text,
+             request->name[0] ? quoted(request->name).text : "", describe_size(lease).text,
              escaped(directory_name(broker->directory, request->uid).text).text,
-             lease->granted_ms ? " on " : "", lease->granted_ms ? word_cards(lease).text : "",
+             lease->granted_ms ? " on " : "", lease->granted_ms ? describe_cards(lease).text : "",
              reason.text[0] ? ": " : "", reason.text);
 }
 
 /* One user's loop must not fill the disk, or make the system's log drop everyone's lines. */
 static bool may_log(struct journal *journal, const struct broker *broker, uint32_t uid)
 {
-    struct log_share *share;
-    LL_SEARCH_SCALAR(journal->log_shares, share, uid, uid);
-    if (!share) {
-        share = calloc(1, sizeof(*share));
-        if (!share)
+    struct log_budget *budget;
+    LL_SEARCH_SCALAR(journal->log_budgets, budget, uid, uid);
+    if (!budget) {
+        budget = calloc(1, sizeof(*budget));
+        if (!budget)
             return true;
-        share->uid = uid;
-        LL_PREPEND(journal->log_shares, share);
+        budget->uid = uid;
+        LL_PREPEND(journal->log_budgets, budget);
     }
-    if (broker->ledger->now_ms - share->since_ms >= MINUTE_MS) {
-        share->since_ms = broker->ledger->now_ms;
-        share->lines = 0;
+    if (broker->ledger->now_ms - budget->since_ms >= MINUTE_MS) {
+        budget->since_ms = broker->ledger->now_ms;
+        budget->lines = 0;
     }
-    if (share->lines == LINES_PER_USER_MINUTE)
+    if (budget->lines == LINES_PER_USER_MINUTE)
         log_line("after %d lines in a minute, %s's leases are not logged for the rest of it",
                  LINES_PER_USER_MINUTE, escaped(directory_name(broker->directory, uid).text).text);
-    return share->lines++ < LINES_PER_USER_MINUTE;
+    return budget->lines++ < LINES_PER_USER_MINUTE;
 }
 
 void journal_commit(struct journal *journal, struct broker *broker)
 {
     if (!write_changes(journal, broker))
-        take_back(journal, broker);
+        revoke_unsaved(journal, broker);
 
     const struct lease *lease;
     DL_FOREACH2 (broker->ledger->changed, lease, next_changed) {
@@ -188,7 +186,7 @@ void journal_commit(struct journal *journal, struct broker *broker)
         if (lease->changes & CHANGED_IDLE && lease_is_idle(lease) && may_log(journal, broker, uid))
             log_line("lease %" PRIu64 " of %s is %s", lease->id,
                      escaped(directory_name(broker->directory, uid).text).text,
-                     word_idle(broker->ledger, lease).text);
+                     describe_idle(broker->ledger, lease).text);
     }
 }
 
@@ -203,8 +201,8 @@ void journal_close(struct journal *journal, struct broker *broker)
     write_changes(journal, broker);
     forget_unsaved(journal);
 
-    struct log_share *share;
-    struct log_share *next;
-    LL_FOREACH_SAFE (journal->log_shares, share, next)
-        free(share);
+    struct log_budget *budget;
+    struct log_budget *next;
+    LL_FOREACH_SAFE (journal->log_budgets, budget, next)
+        free(budget);
 }

@@ -7,7 +7,7 @@ struct journal {
     struct unsaved *unsaved; /* changes that stand although the database refused them */
     bool behind;             /* the last commit failed */
     int64_t retry_ms, pause_ms;
-    struct log_share *log_shares;
+    struct log_budget *log_budgets;
 };
 
 /* If the commit fails, what is new in this turn is revoked before anyone hears of it. */

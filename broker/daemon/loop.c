@@ -32,8 +32,8 @@ struct loop {
     struct broker *broker;
     struct monitor *monitor;
     struct journal journal;
-    struct upkeep upkeep;
-    struct supervisor supervisor;
+    struct maintenance maintenance;
+    struct watchdog watchdog;
     struct card_log card_logs[MAX_GPUS];
     struct server *server; /* NULL until the cards are ready */
     int64_t listen_by_ms;
@@ -50,7 +50,7 @@ static void on_account(const struct account *account, void *ledger)
     ledger_set_groups(ledger, account->uid, account->groups, account->group_count);
 }
 
-static void hear(struct loop *loop)
+static void collect_events(struct loop *loop)
 {
     struct broker *broker = loop->broker;
     struct ledger *ledger = broker->ledger;
@@ -61,7 +61,7 @@ static void hear(struct loop *loop)
         directory_collect(broker->directory, ledger->now_ms, on_account, ledger);
     for (int i = 0; i < ledger->card_count; i++)
         if (loop->fds[POLL_WORKERS + i].revents)
-            reports_hear(broker, &ledger->cards[i], &loop->card_logs[i]);
+            reports_collect(broker, &ledger->cards[i], &loop->card_logs[i]);
     if (loop->server)
         server_act(loop->server);
 
@@ -75,20 +75,20 @@ static void hear(struct loop *loop)
     }
 }
 
-static void turn(struct loop *loop)
+static void run_turn(struct loop *loop)
 {
     struct broker *broker = loop->broker;
     struct ledger *ledger = broker->ledger;
 
     ledger_advance(ledger, clock_now_ms());
-    hear(loop);
+    collect_events(loop);
     if (loop->server)
         ledger_decide(ledger);
     for (int i = 0; i < ledger->card_count; i++) {
-        struct order order;
+        struct task task;
         reports_log_condition(&ledger->cards[i], &loop->card_logs[i]);
-        if (ledger_next_order(ledger, &ledger->cards[i], &order))
-            worker_send(broker->workers[i], &order);
+        if (ledger_next_task(ledger, &ledger->cards[i], &task))
+            worker_send(broker->workers[i], &task);
     }
     if (!loop->server)
         return;
@@ -96,8 +96,8 @@ static void turn(struct loop *loop)
     server_answer(loop->server);
     monitor_observe(loop->monitor, broker->store_is_behind);
     ledger_clear_changes(ledger);
-    upkeep_step(&loop->upkeep, broker);
-    supervisor_beat(&loop->supervisor, ledger->now_ms);
+    maintenance_step(&loop->maintenance, broker);
+    systemd_ping_watchdog(&loop->watchdog, ledger->now_ms);
 }
 
 static int timeout_ms(const struct loop *loop)
@@ -106,11 +106,11 @@ static int timeout_ms(const struct loop *loop)
     int64_t next_ms = loop->server
                           ? least(server_next_ms(loop->server), ledger_next_decision_ms(ledger))
                           : loop->listen_by_ms;
-    next_ms = least(next_ms, least(journal_next_ms(&loop->journal), loop->supervisor.next_beat_ms));
+    next_ms = least(next_ms, least(journal_next_ms(&loop->journal), loop->watchdog.next_ping_ms));
     if (loop->server)
-        next_ms = least(next_ms, upkeep_next_ms(&loop->upkeep, loop->broker));
+        next_ms = least(next_ms, maintenance_next_ms(&loop->maintenance, loop->broker));
     for (int i = 0; i < ledger->card_count; i++)
-        next_ms = least(next_ms, ledger_next_order_ms(ledger, &ledger->cards[i]));
+        next_ms = least(next_ms, ledger_next_task_ms(ledger, &ledger->cards[i]));
     return (int)most(0, least(next_ms - clock_now_ms(), MINUTE_MS));
 }
 
@@ -120,7 +120,7 @@ static bool is_ready(const struct loop *loop)
     const struct ledger *ledger = loop->broker->ledger;
     bool ready = true;
     for (int i = 0; i < ledger->card_count; i++)
-        ready &= ledger->cards[i].completed_at && !ledger->cards[i].busy;
+        ready &= ledger->cards[i].reported_at && !ledger->cards[i].busy;
 
     const struct user *user;
     LL_FOREACH (ledger->users, user)
@@ -147,7 +147,7 @@ bool loop_run(struct broker *broker, struct monitor *monitor, const struct start
     int card_count = broker->ledger->card_count;
     struct loop loop = {.broker = broker,
                         .monitor = monitor,
-                        .supervisor = SUPERVISOR_INIT,
+                        .watchdog = WATCHDOG_INIT,
                         .listen_by_ms = clock_now_ms() + STARTUP_MS};
     loop.fds[POLL_SIGNALS] = (struct pollfd){.fd = signal_fd, .events = POLLIN};
     loop.fds[POLL_EXITS] = (struct pollfd){.fd = exits_fd(broker->exits), .events = POLLIN};
@@ -160,7 +160,7 @@ bool loop_run(struct broker *broker, struct monitor *monitor, const struct start
             (struct pollfd){.fd = worker_fd(broker->workers[i]), .events = POLLIN};
 
     while (!loop.fds[POLL_SIGNALS].revents || take_signal(&loop, startup)) {
-        turn(&loop);
+        run_turn(&loop);
         if (!loop.server && is_ready(&loop)) {
             loop.server = server_open(broker, socket_path, problem);
             if (!loop.server)
@@ -168,14 +168,14 @@ bool loop_run(struct broker *broker, struct monitor *monitor, const struct start
             loop.fds[POLL_SERVER].fd = server_fd(loop.server);
             log_line("gpubrokerd " GPUBROKER_VERSION " is listening on %s",
                      escaped(socket_path).text);
-            supervisor_ready(&loop.supervisor, clock_now_ms());
+            systemd_ready(&loop.watchdog, clock_now_ms());
             continue;
         }
         if (loop.fds[POLL_MONITOR].revents)
             monitor_answer(monitor);
         poll(loop.fds, POLL_WORKERS + (nfds_t)card_count, timeout_ms(&loop));
     }
-    supervisor_stopping();
+    systemd_stopping();
     server_close(loop.server);
     journal_close(&loop.journal, broker);
     return true;

@@ -9,39 +9,39 @@ enum {
 };
 
 /* A step that fails is not reported: the next commit fails for the same cause, and says so. */
-static void forget_the_old(struct upkeep *upkeep, struct broker *broker)
+static void prune_old(struct maintenance *maintenance, struct broker *broker)
 {
     int64_t now_ms = broker->ledger->now_ms;
     bool more = false;
     store_end(broker->store,
               store_begin(broker->store, false) &&
-                  store_forget_before(broker->store, now_ms - broker->keep_history_ms, &more));
-    upkeep->next_ms = now_ms + (more ? BETWEEN_STEPS_MS : EVERY_MS);
+                  store_prune_before(broker->store, now_ms - broker->keep_history_ms, &more));
+    maintenance->next_ms = now_ms + (more ? BETWEEN_STEPS_MS : EVERY_MS);
 }
 
-static void forget_fleeting(struct upkeep *upkeep, struct broker *broker)
+static void prune_brief(struct maintenance *maintenance, struct broker *broker)
 {
     bool more = false;
     store_end(broker->store, store_begin(broker->store, false) &&
-                                 store_forget_fleeting(broker->store, upkeep->trimmed_id, &more));
+                                 store_prune_brief(broker->store, maintenance->trimmed_id, &more));
     if (!more)
-        upkeep->trimmed_id = broker->ledger->last_id;
+        maintenance->trimmed_id = broker->ledger->last_id;
 }
 
-void upkeep_step(struct upkeep *upkeep, struct broker *broker)
+void maintenance_step(struct maintenance *maintenance, struct broker *broker)
 {
     const struct ledger *ledger = broker->ledger;
     if (ledger->now_ms >= broker->backup.ends_ms)
         backup_end(&broker->backup);
-    if (ledger->now_ms >= upkeep->next_ms)
-        forget_the_old(upkeep, broker);
-    if (!upkeep->trimmed_id)
-        upkeep->trimmed_id = ledger->last_id;
-    if (ledger->last_id - upkeep->trimmed_id >= REQUESTS_BETWEEN_TRIMS)
-        forget_fleeting(upkeep, broker);
+    if (ledger->now_ms >= maintenance->next_ms)
+        prune_old(maintenance, broker);
+    if (!maintenance->trimmed_id)
+        maintenance->trimmed_id = ledger->last_id;
+    if (ledger->last_id - maintenance->trimmed_id >= REQUESTS_BETWEEN_TRIMS)
+        prune_brief(maintenance, broker);
 }
 
-int64_t upkeep_next_ms(const struct upkeep *upkeep, const struct broker *broker)
+int64_t maintenance_next_ms(const struct maintenance *maintenance, const struct broker *broker)
 {
-    return least(upkeep->next_ms, broker->backup.snapshot ? broker->backup.ends_ms : NEVER);
+    return least(maintenance->next_ms, broker->backup.snapshot ? broker->backup.ends_ms : NEVER);
 }

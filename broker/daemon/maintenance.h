@@ -3,12 +3,12 @@
 
 #include "broker/broker.h"
 
-struct upkeep {
+struct maintenance {
     int64_t next_ms;     /* for what has grown old */
     uint64_t trimmed_id; /* the last lease as of the last look at each user's fleeting ones */
 };
 
-void upkeep_step(struct upkeep *upkeep, struct broker *broker);
+void maintenance_step(struct maintenance *maintenance, struct broker *broker);
 
 /* When there is a step to take even if nothing happens. */
-int64_t upkeep_next_ms(const struct upkeep *upkeep, const struct broker *broker);
+int64_t maintenance_next_ms(const struct maintenance *maintenance, const struct broker *broker);

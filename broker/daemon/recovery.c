@@ -25,7 +25,7 @@ static bool adopt_process(struct holder *holder, void *context)
     struct recovery *recovery = context;
     if (!exits_watch(recovery->broker->exits, holder->process.pid, &holder->process.start_ticks))
         return errno == ESRCH;
-    return ledger_readopt(recovery->broker->ledger, recovery->lease, holder);
+    return ledger_restore_holder(recovery->broker->ledger, recovery->lease, holder);
 }
 
 static const char *why_lost(const struct recovery *recovery, const struct lease_record *record)
@@ -47,7 +47,7 @@ static const char *why_lost(const struct recovery *recovery, const struct lease_
     return NULL;
 }
 
-static bool lose(struct recovery *recovery, const struct lease_record *record, const char *why)
+static bool mark_lost(struct recovery *recovery, const struct lease_record *record, const char *why)
 {
     struct lost *lost = malloc(sizeof(*lost));
     if (!lost)
@@ -56,19 +56,19 @@ static bool lose(struct recovery *recovery, const struct lease_record *record, c
     lost->record.image.state = STATE_ENDED;
     lost->record.image.outcome = OUTCOME_LOST;
     lost->record.ended_ms = recovery->broker->ledger->now_ms;
-    problem_set(&lost->record.message, "%s", why);
+    lost->record.message = format_text("%s", why);
     LL_PREPEND(recovery->lost, lost);
     log_line("lease %" PRIu64 " lost: %s", record->image.id, why);
     return true;
 }
 
-static bool restore(struct lease_record *record, void *context)
+static bool restore_lease(struct lease_record *record, void *context)
 {
     struct recovery *recovery = context;
     struct broker *broker = recovery->broker;
     const char *why = why_lost(recovery, record);
     if (why)
-        return lose(recovery, record, why);
+        return mark_lost(recovery, record, why);
 
     record->image.reason.id = UNKNOWN_UID;
     if (!store_recall_estimates(broker->store, broker->ledger, &record->image.request))
@@ -78,7 +78,7 @@ static bool restore(struct lease_record *record, void *context)
            store_each_process(broker->store, record->image.id, adopt_process, recovery);
 }
 
-static bool save_the_lost(struct recovery *recovery, bool ok)
+static bool save_lost_leases(struct recovery *recovery, bool ok)
 {
     struct broker *broker = recovery->broker;
     ok = ok && store_begin(broker->store, false);
@@ -103,10 +103,10 @@ bool recover(struct broker *broker, struct problem *problem)
               store_load_rules(store, broker->ledger) &&
               store_load_withdrawals(store, broker->ledger) &&
               store_recall_use(store, broker->ledger) &&
-              store_each_open_lease(store, broker->ledger, restore, &recovery);
-    if (!save_the_lost(&recovery, ok))
+              store_each_open_lease(store, broker->ledger, restore_lease, &recovery);
+    if (!save_lost_leases(&recovery, ok))
         return problem_set(problem, "cannot recover from the database: %s", store_error(store));
 
-    ledger_end_the_abandoned(broker->ledger);
+    ledger_finish_restoring(broker->ledger);
     return true;
 }

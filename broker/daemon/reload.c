@@ -18,7 +18,8 @@ static bool check_rereadable(const char *path, struct problem *problem)
 }
 
 /* Whatever can fail comes before the first change. */
-static bool apply(struct broker *broker, const struct config *config, struct problem *problem)
+static bool apply_settings(struct broker *broker, const struct config *config,
+                           struct problem *problem)
 {
     struct ledger *ledger = broker->ledger;
     struct card_spec specs[MAX_GPUS];
@@ -46,7 +47,7 @@ static bool manages_other_cards(const struct startup *startup, const struct conf
     return false;
 }
 
-static void word_success(const struct startup *startup, const struct config *config, char *text)
+static void describe_reload(const struct startup *startup, const struct config *config, char *text)
 {
     const struct config *first = startup->config;
     const struct {
@@ -80,10 +81,10 @@ void reload(struct broker *broker, const struct startup *startup)
     if (check_rereadable(startup->sources->path, &problem) &&
         config_load(&config, startup->sources, &problem) &&
         config_check_cards(&config, startup->cards, startup->card_count, &problem) &&
-        apply(broker, &config, &problem))
-        word_success(startup, &config, outcome);
+        apply_settings(broker, &config, &problem))
+        describe_reload(startup, &config, outcome);
     else
         snprintf(outcome, sizeof(outcome), "keeping the old settings: %s", problem.text);
     log_line("%s", outcome);
-    supervisor_status(outcome);
+    systemd_status(outcome);
 }

@@ -26,7 +26,7 @@ static void take_xid(struct ledger *ledger, struct card *card, uint32_t xid, str
     }
 }
 
-void reports_hear(struct broker *broker, struct card *card, struct card_log *log)
+void reports_collect(struct broker *broker, struct card *card, struct card_log *log)
 {
     struct report report;
     uint32_t xid;
@@ -36,10 +36,10 @@ void reports_hear(struct broker *broker, struct card *card, struct card_log *log
     if (xid) {
         take_xid(broker->ledger, card, xid, log);
     } else {
-        if (report.trouble == TROUBLE_DRIVER && !card->setbacks)
+        if (report.failure == FAILURE_DRIVER && !card->failed_tasks)
             log_line("GPU %" PRIu32 " would not give memory: %s", card->spec.index, report.error);
         ledger_report(broker->ledger, card, &report);
-        free(report.sample.sightings);
+        free(report.sample.processes);
     }
     if (log->unsaved)
         log->unsaved = !store_commit_withdrawal(broker->store, card->spec.uuid, &card->withdrawal);
@@ -48,7 +48,7 @@ void reports_hear(struct broker *broker, struct card *card, struct card_log *log
 void reports_log_condition(const struct card *card, struct card_log *log)
 {
     bool open = !card->fault[0];
-    if ((!card->completed_at && !card->hung) ||
+    if ((!card->reported_at && !card->hung) ||
         (log->begun && open == log->open && card->health == log->health))
         return;
     log->begun = true;

@@ -12,7 +12,7 @@ struct card_log {
 };
 
 /* Takes one report or Xid, if there is one. */
-void reports_hear(struct broker *broker, struct card *card, struct card_log *log);
+void reports_collect(struct broker *broker, struct card *card, struct card_log *log);
 
 /* Logs that the card went into service or out of it, if it has. */
 void reports_log_condition(const struct card *card, struct card_log *log);

@@ -9,9 +9,9 @@ enum {
 
 static void mark_active(struct sample *sample, const nvmlProcessUtilizationSample_t *row)
 {
-    for (size_t i = 0; i < sample->sighting_count; i++)
-        if (sample->sightings[i].pid == row->pid)
-            sample->sightings[i].active |=
+    for (size_t i = 0; i < sample->process_count; i++)
+        if (sample->processes[i].pid == row->pid)
+            sample->processes[i].active |=
                 row->smUtil || row->memUtil || row->encUtil || row->decUtil;
 }
 

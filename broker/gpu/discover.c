@@ -15,12 +15,12 @@
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 
 /* Static, because a thread that has been given up on may still come back and write here. */
-static struct scout {
+static struct probe {
     pthread_t thread;
-    bool away;
+    bool running;
     struct found_card card;
     nvmlPciInfo_t pci;
-} scouts[MAX_GPUS];
+} probes[MAX_GPUS];
 
 static void note_failure(struct found_card *card, const char *what, const char *error)
 {
@@ -46,9 +46,9 @@ static nvmlReturn_t identify(struct found_card *card, nvmlPciInfo_t *pci)
 
 static void *ask_nvml(void *argument)
 {
-    struct scout *scout = argument;
-    struct found_card *card = &scout->card;
-    nvmlReturn_t status = identify(card, &scout->pci);
+    struct probe *probe = argument;
+    struct found_card *card = &probe->card;
+    nvmlReturn_t status = identify(card, &probe->pci);
     unsigned mig = NVML_DEVICE_MIG_DISABLE;
     unsigned pending;
     nvmlMemory_t memory;
@@ -70,10 +70,10 @@ static void *ask_nvml(void *argument)
 
 static void *ask_cuda(void *argument)
 {
-    struct scout *scout = argument;
-    struct found_card *card = &scout->card;
+    struct probe *probe = argument;
+    struct found_card *card = &probe->card;
     CUuuid uuid;
-    CUresult result = driver.device_at(&card->cuda_device, scout->pci.busIdLegacy);
+    CUresult result = driver.device_at(&card->cuda_device, probe->pci.busIdLegacy);
     if (result == CUDA_SUCCESS)
         result = driver.device_uuid(&uuid, card->cuda_device);
 
@@ -91,9 +91,9 @@ static void ask_each(struct found_card *cards, int count, void *(*ask)(void *), 
     for (int i = 0; i < count; i++) {
         if (cards[i].unfit[0])
             continue;
-        scouts[i].card = cards[i];
-        int error = pthread_create(&scouts[i].thread, NULL, ask, &scouts[i]);
-        scouts[i].away = !error;
+        probes[i].card = cards[i];
+        int error = pthread_create(&probes[i].thread, NULL, ask, &probes[i]);
+        probes[i].running = !error;
         if (error)
             note_failure(&cards[i], "there is no thread to ask it with", strerror(error));
     }
@@ -102,16 +102,16 @@ static void ask_each(struct found_card *cards, int count, void *(*ask)(void *), 
     for (int i = 0; i < count; i++) {
         if (cards[i].unfit[0])
             continue;
-        scouts[i].away = pthread_timedjoin_np(scouts[i].thread, NULL, &deadline) != 0;
-        if (scouts[i].away)
+        probes[i].running = pthread_timedjoin_np(probes[i].thread, NULL, &deadline) != 0;
+        if (probes[i].running)
             note_failure(&cards[i], "it does not answer", "a call to the driver hangs");
         else
-            cards[i] = scouts[i].card;
+            cards[i] = probes[i].card;
     }
 }
 
 /* CUDA shows no other card while it can see a MIG instance, and cuInit touches all that it sees. */
-static void hide_the_unfit(const struct found_card *cards, int count)
+static void hide_unfit_cards(const struct found_card *cards, int count)
 {
     char list[MAX_GPUS * UUID_TEXT_SIZE + 1] = "";
     char *end = list;
@@ -149,7 +149,7 @@ bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
         any_fit |= !cards[i].unfit[0];
     if (!any_fit)
         return true;
-    hide_the_unfit(cards, *count);
+    hide_unfit_cards(cards, *count);
     if (!driver_start_cuda(problem))
         return false;
     ask_each(cards, *count, ask_cuda, patience_ms);
@@ -159,9 +159,9 @@ bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
 bool gpu_discovery_has_ended(void)
 {
     bool ended = true;
-    for (struct scout *scout = scouts; scout < scouts + MAX_GPUS; scout++) {
-        scout->away = scout->away && pthread_tryjoin_np(scout->thread, NULL) != 0;
-        ended &= !scout->away;
+    for (struct probe *probe = probes; probe < probes + MAX_GPUS; probe++) {
+        probe->running = probe->running && pthread_tryjoin_np(probe->thread, NULL) != 0;
+        ended &= !probe->running;
     }
     return ended;
 }

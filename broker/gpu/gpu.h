@@ -51,7 +51,7 @@ bool worker_stop(struct worker *worker);
 /* Readable when worker_collect() has something. */
 int worker_fd(const struct worker *worker);
 
-void worker_send(struct worker *worker, const struct order *order);
+void worker_send(struct worker *worker, const struct task *task);
 
 /* An Xid if `*xid` is not 0, or else a report. The caller frees `report->sample.sightings`. */
 bool worker_collect(struct worker *worker, struct report *report, uint32_t *xid);

@@ -6,8 +6,8 @@
 
 /* Until one has been measured, which takes room that a full card does not have. */
 #define GUESSED_CONTEXT_BYTES (512 * MIB)
-#define ROOM_TO_MEASURE_BYTES (2 * GIB)
-#define MOST_MEASUREMENTS 5
+#define FREE_TO_MEASURE_BYTES (2 * GIB)
+#define MAX_MEASUREMENTS 5
 
 static bool has_attribute(const struct device *device, CUdevice_attribute attribute)
 {
@@ -60,9 +60,9 @@ static int64_t context_cost(struct device *device)
 
 static void measure_context(struct device *device)
 {
-    for (int i = 0; !device->context_measured && i < MOST_MEASUREMENTS; i++) {
+    for (int i = 0; !device->context_measured && i < MAX_MEASUREMENTS; i++) {
         int64_t bytes = context_cost(device);
-        device->context_measured = bytes > 0 && bytes < ROOM_TO_MEASURE_BYTES;
+        device->context_measured = bytes > 0 && bytes < FREE_TO_MEASURE_BYTES;
         if (device->context_measured)
             device->traits.context_bytes = bytes;
     }
@@ -81,7 +81,7 @@ void device_measure_context(struct device *device)
     if (device->context_tried)
         return;
     /* In exclusive-process mode our context would lock a user out. */
-    if (!device->traits.one_context && device_free_bytes(device) >= ROOM_TO_MEASURE_BYTES)
+    if (!device->traits.one_context && device_free_bytes(device) >= FREE_TO_MEASURE_BYTES)
         measure_context(device);
 }
 

@@ -25,28 +25,29 @@ int64_t device_free_bytes(const struct device *device)
     return bytes;
 }
 
-static struct sighting *find(const struct sample *sample, uint32_t pid)
+static struct gpu_process *find_process(const struct sample *sample, uint32_t pid)
 {
-    for (size_t i = 0; i < sample->sighting_count; i++)
-        if (sample->sightings[i].pid == pid)
-            return &sample->sightings[i];
+    for (size_t i = 0; i < sample->process_count; i++)
+        if (sample->processes[i].pid == pid)
+            return &sample->processes[i];
     return NULL;
 }
 
 /* A process that does both compute and graphics is in both lists, with the same figure. */
-static nvmlReturn_t merge(struct sample *sample, const nvmlProcessInfo_v1_t *entries, size_t count)
+static nvmlReturn_t merge_processes(struct sample *sample, const nvmlProcessInfo_v1_t *entries,
+                                    size_t count)
 {
-    struct sighting *sightings =
-        reallocarray(sample->sightings, sample->sighting_count + count + 1, sizeof(*sightings));
-    if (!sightings)
+    struct gpu_process *processes =
+        reallocarray(sample->processes, sample->process_count + count + 1, sizeof(*processes));
+    if (!processes)
         return NVML_ERROR_MEMORY;
-    sample->sightings = sightings;
+    sample->processes = processes;
 
     for (size_t i = 0; i < count; i++) {
-        if (find(sample, entries[i].pid))
+        if (find_process(sample, entries[i].pid))
             continue;
         bool known = entries[i].usedGpuMemory <= MAX_BYTES;
-        sightings[sample->sighting_count++] = (struct sighting){
+        processes[sample->process_count++] = (struct gpu_process){
             .pid = entries[i].pid,
             .bytes = known ? (int64_t)entries[i].usedGpuMemory : UNKNOWN_BYTES,
         };
@@ -65,7 +66,7 @@ static nvmlReturn_t add_list(const struct device *device, list_processes_fn *lis
         nvmlProcessInfo_v1_t *entries = calloc(count, sizeof(*entries));
         status = entries ? list(device->nvml, &count, entries) : NVML_ERROR_MEMORY;
         if (status == NVML_SUCCESS)
-            status = merge(sample, entries, count);
+            status = merge_processes(sample, entries, count);
         free(entries);
     }
     return status == NVML_ERROR_NOT_SUPPORTED || status == NVML_ERROR_NO_PERMISSION ? NVML_SUCCESS
@@ -74,7 +75,7 @@ static nvmlReturn_t add_list(const struct device *device, list_processes_fn *lis
 
 static nvmlReturn_t list_processes(const struct device *device, struct sample *sample)
 {
-    sample->sighting_count = 0;
+    sample->process_count = 0;
     nvmlReturn_t status = add_list(device, driver.nvml_compute_processes, sample);
     return status == NVML_SUCCESS ? add_list(device, driver.nvml_graphics_processes, sample)
                                   : status;
@@ -83,23 +84,24 @@ static nvmlReturn_t list_processes(const struct device *device, struct sample *s
 int64_t device_own_bytes(const struct device *device)
 {
     struct sample sample = {0};
-    const struct sighting *own =
-        list_processes(device, &sample) == NVML_SUCCESS ? find(&sample, (uint32_t)getpid()) : NULL;
+    const struct gpu_process *own = list_processes(device, &sample) == NVML_SUCCESS
+                                        ? find_process(&sample, (uint32_t)getpid())
+                                        : NULL;
     int64_t bytes = own ? own->bytes : UNKNOWN_BYTES;
-    free(sample.sightings);
+    free(sample.processes);
     return bytes;
 }
 
-static void identify(struct sighting *sighting)
+static void identify_process(struct gpu_process *gpu_process)
 {
     struct process_stat stat;
-    if (!procfs_stat(sighting->pid, &stat) || stat.exited ||
-        !procfs_uid(sighting->pid, &sighting->uid)) {
-        sighting->uid = UNKNOWN_UID;
+    if (!procfs_stat(gpu_process->pid, &stat) || stat.exited ||
+        !procfs_uid(gpu_process->pid, &gpu_process->uid)) {
+        gpu_process->uid = UNKNOWN_UID;
         return;
     }
     for (int i = 0; i < MAX_ANCESTORS && stat.parent_pid > 1; i++) {
-        sighting->ancestors[i] = stat.parent_pid;
+        gpu_process->ancestors[i] = stat.parent_pid;
         if (!procfs_stat(stat.parent_pid, &stat))
             break;
     }
@@ -126,15 +128,15 @@ bool device_sample(const struct device *device, struct sample *sample, struct pr
     for (int i = 0; i < TRIES && status == NVML_SUCCESS && !sample->steady; i++)
         status = read_together(device, sample);
     if (status != NVML_SUCCESS) {
-        free(sample->sightings);
+        free(sample->processes);
         *sample = (struct sample){0};
         return problem_set(problem, "NVML cannot read it: %s", driver.nvml_error(status));
     }
 
-    struct sighting *own = find(sample, (uint32_t)getpid());
+    struct gpu_process *own = find_process(sample, (uint32_t)getpid());
     if (own)
-        *own = sample->sightings[--sample->sighting_count];
-    for (size_t i = 0; i < sample->sighting_count; i++)
-        identify(&sample->sightings[i]);
+        *own = sample->processes[--sample->process_count];
+    for (size_t i = 0; i < sample->process_count; i++)
+        identify_process(&sample->processes[i]);
     return true;
 }

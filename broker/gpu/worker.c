@@ -25,12 +25,12 @@ struct worker {
     struct xid_listener listener;
 };
 
-struct task {
-    struct order order;
-    struct buffer *doomed;
+struct task_message {
+    struct task task;
+    struct buffer *to_destroy;
 };
 
-struct result {
+struct report_message {
     struct report report;
     struct buffer *made;
     uint32_t xid; /* from the listener, with nothing else */
@@ -53,41 +53,43 @@ static CUresult probe(struct device *device)
     return status;
 }
 
-static void hold(struct device *device, const struct order *order, struct result *result)
+static void adjust_memory(struct device *device, const struct task *task,
+                          struct report_message *reply)
 {
-    struct report *report = &result->report;
-    CUresult status = order->make_id
-                          ? buffer_make(device, order->make_bytes, order->hold_bytes, &result->made)
-                          : escrow_adjust(device, order->hold_bytes);
-    if (status == CUDA_SUCCESS && order->probe)
+    struct report *report = &reply->report;
+    CUresult status = task->make_id
+                          ? buffer_make(device, task->make_bytes, task->hold_bytes, &reply->made)
+                          : escrow_adjust(device, task->hold_bytes);
+    if (status == CUDA_SUCCESS && task->probe)
         status = probe(device);
     if (status == CUDA_SUCCESS)
         return;
-    report->trouble = status == CUDA_ERROR_OUT_OF_MEMORY ? TROUBLE_NO_MEMORY : TROUBLE_DRIVER;
+    report->failure = status == CUDA_ERROR_OUT_OF_MEMORY ? FAILURE_NO_MEMORY : FAILURE_DRIVER;
     snprintf(report->error, sizeof(report->error), "%s: %s", device->failed_call,
              cuda_error(status));
 }
 
-static void carry_out(struct device *device, const struct task *task, struct result *result)
+static void run_task(struct device *device, const struct task_message *message,
+                     struct report_message *reply)
 {
-    const struct order *order = &task->order;
-    struct report *report = &result->report;
+    const struct task *task = &message->task;
+    struct report *report = &reply->report;
     struct problem problem;
-    *result = (struct result){.report.order = *order};
+    *reply = (struct report_message){.report.task = *task};
 
-    destroy_all(device, task->doomed);
-    if (order->vacate) {
+    destroy_all(device, message->to_destroy);
+    if (task->vacate) {
         device_vacate(device);
     } else if (device_prepare(device, &problem)) {
-        if (order->may_measure)
+        if (task->may_measure)
             device_measure_context(device);
-        hold(device, order, result);
+        adjust_memory(device, task, reply);
     } else {
         report->faulty = true;
     }
-    if (!report->faulty && order->sample)
+    if (!report->faulty && task->sample)
         report->faulty = !device_sample(device, &report->sample, &problem);
-    if (!report->faulty && order->read_activity)
+    if (!report->faulty && task->read_activity)
         device_read_activity(device, &report->sample);
 
     if (report->faulty)
@@ -99,24 +101,24 @@ static void carry_out(struct device *device, const struct task *task, struct res
 static void pass_on_xid(uint32_t xid, void *context)
 {
     const struct worker *worker = context;
-    struct result result = {.xid = xid};
-    mailbox_send(worker->ends[THREAD], &result, sizeof(result));
+    struct report_message reply = {.xid = xid};
+    mailbox_send(worker->ends[THREAD], &reply, sizeof(reply));
 }
 
-static void *work(void *argument)
+static void *run_worker(void *argument)
 {
     struct worker *worker = argument;
     struct device *device = &worker->device;
-    struct task task;
-    struct result result;
+    struct task_message message;
+    struct report_message reply;
 
-    while (mailbox_receive(worker->ends[THREAD], &task, sizeof(task), true)) {
-        if (task.order.sample)
+    while (mailbox_receive(worker->ends[THREAD], &message, sizeof(message), true)) {
+        if (message.task.sample)
             xid_listen(&worker->listener, device->nvml);
-        carry_out(device, &task, &result);
-        if (!mailbox_send(worker->ends[THREAD], &result, sizeof(result))) {
-            destroy_all(device, result.made);
-            free(result.report.sample.sightings);
+        run_task(device, &message, &reply);
+        if (!mailbox_send(worker->ends[THREAD], &reply, sizeof(reply))) {
+            destroy_all(device, reply.made);
+            free(reply.report.sample.processes);
         }
     }
     device_vacate(device);
@@ -146,7 +148,7 @@ struct worker *worker_start(const struct found_card *card, enum handles handles)
         .traits = {.usable_bytes = card->spec.total_bytes, .granule_bytes = 2 * MIB},
     };
     worker->listener = (struct xid_listener){.heard = pass_on_xid, .context = worker};
-    if (pthread_create(&worker->thread, NULL, work, worker) == 0)
+    if (pthread_create(&worker->thread, NULL, run_worker, worker) == 0)
         return worker;
     worker_free(worker);
     return NULL;
@@ -161,8 +163,8 @@ bool worker_stop(struct worker *worker)
     uint32_t xid;
     shutdown(worker->ends[LOOP], SHUT_RD);
     while (worker_collect(worker, &report, &xid))
-        free(report.sample.sightings);
-    struct task last = {.order.vacate = true, .doomed = worker->buffers};
+        free(report.sample.processes);
+    struct task_message last = {.task.vacate = true, .to_destroy = worker->buffers};
     mailbox_send(worker->ends[LOOP], &last, sizeof(last));
     shutdown(worker->ends[LOOP], SHUT_WR);
 
@@ -185,31 +187,31 @@ static struct buffer *find_buffer(const struct worker *worker, uint64_t lease_id
     return buffer;
 }
 
-void worker_send(struct worker *worker, const struct order *order)
+void worker_send(struct worker *worker, const struct task *task)
 {
-    struct task task = {.order = *order};
-    for (int i = 0; i < order->destroy_count; i++) {
-        struct buffer *buffer = find_buffer(worker, order->destroy_ids[i]);
+    struct task_message message = {.task = *task};
+    for (int i = 0; i < task->destroy_count; i++) {
+        struct buffer *buffer = find_buffer(worker, task->destroy_ids[i]);
         if (buffer) {
             /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in the list. */
             LL_DELETE(worker->buffers, buffer);
-            LL_PREPEND(task.doomed, buffer);
+            LL_PREPEND(message.to_destroy, buffer);
         }
     }
-    mailbox_send(worker->ends[LOOP], &task, sizeof(task));
+    mailbox_send(worker->ends[LOOP], &message, sizeof(message));
 }
 
 bool worker_collect(struct worker *worker, struct report *report, uint32_t *xid)
 {
-    struct result result;
-    if (!mailbox_receive(worker->ends[LOOP], &result, sizeof(result), false))
+    struct report_message reply;
+    if (!mailbox_receive(worker->ends[LOOP], &reply, sizeof(reply), false))
         return false;
-    if (result.made) {
-        result.made->lease_id = result.report.order.make_id;
-        LL_PREPEND(worker->buffers, result.made);
+    if (reply.made) {
+        reply.made->lease_id = reply.report.task.make_id;
+        LL_PREPEND(worker->buffers, reply.made);
     }
-    *report = result.report;
-    *xid = result.xid;
+    *report = reply.report;
+    *xid = reply.xid;
     return true;
 }
 

@@ -17,16 +17,16 @@
 
 enum {
     FRESH_MS = 5000,
-    MOST_LOOKUPS = 64,
+    MAX_LOOKUPS = 64,
     PASSWD_BYTES = 64 << 10,
-    MOST_GROUPS = 65536, /* the kernel's limit */
+    MAX_GROUPS = 65536, /* the kernel's limit */
 };
 
 struct entry {
     struct account account;
     bool known, looking;
     int64_t asked_ms, found_ms;
-    int introductions;
+    int lookups_of_others;
     UT_hash_handle hh;
 };
 
@@ -44,12 +44,12 @@ struct lookup {
 
 static bool find_groups(struct account *account, const struct passwd *user)
 {
-    for (int room = 64; room <= MOST_GROUPS; room *= 4) {
-        gid_t *groups = reallocarray(account->groups, (size_t)room, sizeof(*groups));
+    for (int capacity = 64; capacity <= MAX_GROUPS; capacity *= 4) {
+        gid_t *groups = reallocarray(account->groups, (size_t)capacity, sizeof(*groups));
         if (!groups)
             return false;
         account->groups = groups;
-        int count = room;
+        int count = capacity;
         if (getgrouplist(user->pw_name, user->pw_gid, groups, &count) >= 0) {
             account->group_count = (size_t)count;
             return true;
@@ -84,7 +84,7 @@ static void *look_up(void *argument)
 
 static void start_lookup(struct directory *directory, struct entry *entry, int64_t now_ms)
 {
-    struct lookup *lookup = directory->lookups < MOST_LOOKUPS ? calloc(1, sizeof(*lookup)) : NULL;
+    struct lookup *lookup = directory->lookups < MAX_LOOKUPS ? calloc(1, sizeof(*lookup)) : NULL;
     if (!lookup)
         return;
     lookup->account.uid = entry->account.uid;
@@ -136,15 +136,15 @@ const struct account *directory_find(struct directory *directory, uint32_t uid, 
     return entry->known && !worth_waiting ? &entry->account : NULL;
 }
 
-bool directory_introduce(struct directory *directory, uint32_t uid, uint32_t by_uid)
+bool directory_allow_lookup(struct directory *directory, uint32_t uid, uint32_t by_uid)
 {
     if (uid == by_uid || by_uid == 0 || find_entry(directory, uid))
         return true;
     struct entry *asker = find_entry(directory, by_uid);
     if (!asker)
         asker = add_entry(directory, by_uid);
-    return asker && asker->introductions < MOST_INTRODUCTIONS && ++asker->introductions &&
-           add_entry(directory, uid);
+    return asker && asker->lookups_of_others < MAX_LOOKUPS_OF_OTHERS &&
+           ++asker->lookups_of_others && add_entry(directory, uid);
 }
 
 struct user_name directory_name(const struct directory *directory, uint32_t uid)

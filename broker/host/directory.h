@@ -34,12 +34,12 @@ const struct account *directory_find(struct directory *directory, uint32_t uid, 
 
 /*
  * Whether one user may have another looked up. Each account that is asked for is kept for good, so
- * nobody may bring in more than MOST_INTRODUCTIONS.
+ * nobody may bring in more than MAX_LOOKUPS_OF_OTHERS.
  */
 enum {
-    MOST_INTRODUCTIONS = 1000
+    MAX_LOOKUPS_OF_OTHERS = 1000
 };
-bool directory_introduce(struct directory *directory, uint32_t uid, uint32_t by_uid);
+bool directory_allow_lookup(struct directory *directory, uint32_t uid, uint32_t by_uid);
 
 struct user_name {
     char text[USER_NAME_SIZE];

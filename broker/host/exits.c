@@ -51,7 +51,7 @@ static void look_again_later(struct exits *exits)
     timerfd_settime(exits->timer_fd, 0, &once, NULL);
 }
 
-static void forget(struct exits *exits, struct watch *watch)
+static void remove_watch(struct exits *exits, struct watch *watch)
 {
     if (watch->pidfd >= 0)
         close(watch->pidfd);
@@ -69,7 +69,7 @@ void exits_destroy(struct exits *exits)
     struct watch *watch;
     struct watch *next;
     HASH_ITER (hh, exits->watches, watch, next)
-        forget(exits, watch);
+        remove_watch(exits, watch);
     close(exits->timer_fd);
     close(exits->epoll_fd);
     free(exits);
@@ -129,7 +129,7 @@ bool exits_watch(struct exits *exits, uint32_t pid, uint64_t *start_ticks)
     /* In this order, so that the start time vouches for the process that the pidfd names. */
     open_pidfd(exits, watch);
     if (!is_alive(pid, start_ticks)) {
-        forget(exits, watch);
+        remove_watch(exits, watch);
         errno = ESRCH;
         return false;
     }
@@ -144,7 +144,7 @@ void exits_collect(struct exits *exits, void (*exited)(uint32_t pid, void *conte
         struct watch *watch = event.data.ptr;
         if (watch) {
             exited(watch->pid, context);
-            forget(exits, watch);
+            remove_watch(exits, watch);
             continue;
         }
 
@@ -156,7 +156,7 @@ void exits_collect(struct exits *exits, void (*exited)(uint32_t pid, void *conte
         HASH_ITER (hh, exits->watches, watch, next) {
             if (watch->pidfd < 0 && !is_alive(watch->pid, &watch->start_ticks)) {
                 exited(watch->pid, context);
-                forget(exits, watch);
+                remove_watch(exits, watch);
             }
         }
         look_again_later(exits);

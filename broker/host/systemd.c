@@ -6,30 +6,30 @@ enum {
     BEATS_PER_TIMEOUT = 4
 };
 
-void supervisor_ready(struct supervisor *supervisor, int64_t now_ms)
+void systemd_ready(struct watchdog *watchdog, int64_t now_ms)
 {
     uint64_t timeout_us;
     if (sd_watchdog_enabled(0, &timeout_us) > 0) {
-        supervisor->beat_every_ms = 1 + (int64_t)(timeout_us / 1000 / BEATS_PER_TIMEOUT);
-        supervisor->next_beat_ms = now_ms + supervisor->beat_every_ms;
+        watchdog->interval_ms = 1 + (int64_t)(timeout_us / 1000 / BEATS_PER_TIMEOUT);
+        watchdog->next_ping_ms = now_ms + watchdog->interval_ms;
     }
     sd_notify(0, "READY=1");
 }
 
-void supervisor_beat(struct supervisor *supervisor, int64_t now_ms)
+void systemd_ping_watchdog(struct watchdog *watchdog, int64_t now_ms)
 {
-    if (now_ms < supervisor->next_beat_ms)
+    if (now_ms < watchdog->next_ping_ms)
         return;
-    supervisor->next_beat_ms = now_ms + supervisor->beat_every_ms;
+    watchdog->next_ping_ms = now_ms + watchdog->interval_ms;
     sd_notify(0, "WATCHDOG=1");
 }
 
-void supervisor_status(const char *text)
+void systemd_status(const char *text)
 {
     sd_notifyf(0, "STATUS=%s", text);
 }
 
-void supervisor_stopping(void)
+void systemd_stopping(void)
 {
     sd_notify(0, "STOPPING=1");
 }

@@ -10,18 +10,18 @@ const struct histogram_scale wait_scale = {
      NS(DAY_MS), NS(3 * DAY_MS)},
 };
 
-void tally_changes(struct tally *tally, const struct ledger *ledger)
+void counters_update(struct counters *counters, const struct ledger *ledger)
 {
     const struct lease *lease;
     DL_FOREACH2 (ledger->changed, lease, next_changed) {
         if (lease->granted_ms && lease->changes & CHANGED_GRANTED) {
-            tally->granted++;
-            histogram_add(&tally->waits, &wait_scale,
+            counters->granted++;
+            histogram_add(&counters->waits, &wait_scale,
                           NS(most(0, lease->granted_ms - lease->submitted_ms)));
         } else if (!lease->granted_ms && lease->state == STATE_ENDED) {
-            tally->ungranted[lease->outcome]++;
-            if (lease->outcome != OUTCOME_CANCELLED && (int)lease->reason.cause < CAUSE_ROOM)
-                tally->refusals[lease->reason.cause]++;
+            counters->ungranted[lease->outcome]++;
+            if (lease->outcome != OUTCOME_CANCELLED && (int)lease->reason.cause < MAX_CAUSES)
+                counters->refusals[lease->reason.cause]++;
         }
     }
 }

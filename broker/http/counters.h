@@ -5,17 +5,17 @@
 #include "broker/host/histogram.h"
 
 enum {
-    CAUSE_ROOM = 64 /* The contract's causes are numbered from 0, and only ever added to. */
+    MAX_CAUSES = 64 /* The contract's causes are numbered from 0, and only ever added to. */
 };
 
 extern const struct histogram_scale wait_scale;
 
-struct tally {
+struct counters {
     uint64_t granted;
     struct histogram waits; /* of those */
     uint64_t ungranted[OUTCOME_FAILED + 1];
-    uint64_t refusals[CAUSE_ROOM]; /* the ungranted, but for those that their users took back */
+    uint64_t refusals[MAX_CAUSES]; /* the ungranted, but for those that their users took back */
 };
 
 /* Counts what `ledger->changed` holds. */
-void tally_changes(struct tally *tally, const struct ledger *ledger);
+void counters_update(struct counters *counters, const struct ledger *ledger);

@@ -9,7 +9,7 @@
 struct observations {
     int64_t started_ms;
     bool store_failing;
-    struct tally tally;
+    struct counters counters;
     struct chart chart;
 };
 
@@ -20,4 +20,4 @@ typedef char *render_fn(const struct broker *broker, const struct observations *
 render_fn render_metrics;
 
 /* JSON for page/page.js. Its lists are cut short, so that it stays small on any machine. */
-render_fn render_picture;
+render_fn render_page_data;

@@ -13,13 +13,13 @@ void measure_cards(const struct ledger *ledger, int64_t bytes[MAX_GPUS][PART_COU
     DL_FOREACH (ledger->leases, lease) {
         if (lease->parent || lease->state != STATE_GRANTED)
             continue;
-        for (int slot = 0; slot < lease->request.count; slot++)
+        FOR_EACH_SLOT (slot, lease)
             bytes[lease->shares[slot].card->number][PART_USED] += lease->shares[slot].used_bytes;
     }
 
     for (int i = 0; i < ledger->card_count; i++) {
         const struct card *card = &ledger->cards[i];
-        bytes[i][PART_USED] += card->room_bytes;
+        bytes[i][PART_USED] += card->context_reserve_bytes;
         bytes[i][PART_UNUSED] = most(0, card->promised_bytes - bytes[i][PART_USED]);
         bytes[i][PART_OUTSIDE] = card->outside_bytes;
         bytes[i][PART_FREE] = available_bytes(card);

@@ -22,7 +22,7 @@ struct label_value {
 };
 
 /* After escaped(), quotes and backslashes are all that the format could take amiss. */
-static struct label_value label(const char *text)
+static struct label_value escape_label(const char *text)
 {
     struct shown_text shown = escaped(text);
     struct label_value value;
@@ -34,15 +34,16 @@ static struct label_value label(const char *text)
     return value;
 }
 
-static void family(struct writer *writer, const char *name, const char *type, const char *help)
+static void write_family(struct writer *writer, const char *name, const char *type,
+                         const char *help)
 {
     writer->family = name;
     fprintf(writer->out, "# HELP gpubroker_%s %s\n# TYPE gpubroker_%s %s\n", name, help, name,
             type);
 }
 
-__attribute__((format(printf, 3, 4))) static void sample(struct writer *writer, double value,
-                                                         const char *labels, ...)
+__attribute__((format(printf, 3, 4))) static void write_sample(struct writer *writer, double value,
+                                                               const char *labels, ...)
 {
     va_list arguments;
     va_start(arguments, labels);
@@ -52,10 +53,10 @@ __attribute__((format(printf, 3, 4))) static void sample(struct writer *writer, 
     va_end(arguments);
 }
 
-static void single(struct writer *writer, const char *name, const char *type, const char *help,
-                   double value)
+static void write_single(struct writer *writer, const char *name, const char *type,
+                         const char *help, double value)
 {
-    family(writer, name, type, help);
+    write_family(writer, name, type, help);
     fprintf(writer->out, "gpubroker_%s %.16g\n", name, value);
 }
 
@@ -96,35 +97,38 @@ static void write_card_memory(struct writer *writer, const struct ledger *ledger
     int64_t bytes[MAX_GPUS][PART_COUNT];
     measure_cards(ledger, bytes);
 
-    family(writer, "gpu_memory_bytes", "gauge",
-           "A card's memory that is used, leased but unused, outside the broker, or free.");
+    write_family(writer, "gpu_memory_bytes", "gauge",
+                 "A card's memory that is used, leased but unused, outside the broker, or free.");
     FOR_EACH_CARD (card, ledger)
         for (int part = 0; part < PART_COUNT; part++)
-            sample(writer, (double)bytes[card->number][part], GPU ",part=\"%s\"", card->spec.index,
-                   part_names[part]);
+            write_sample(writer, (double)bytes[card->number][part], GPU ",part=\"%s\"",
+                         card->spec.index, part_names[part]);
 
-    family(writer, "gpu_leasable_bytes", "gauge", "What the card could lease if it were empty.");
+    write_family(writer, "gpu_leasable_bytes", "gauge",
+                 "What the card could lease if it were empty.");
     FOR_EACH_CARD (card, ledger)
-        sample(writer, (double)leasable_bytes(card), GPU, card->spec.index);
+        write_sample(writer, (double)leasable_bytes(card), GPU, card->spec.index);
 
-    family(writer, "gpu_shortfall_bytes", "gauge",
-           "Memory that is promised to leases, and that the broker does not hold.");
+    write_family(writer, "gpu_shortfall_bytes", "gauge",
+                 "Memory that is promised to leases, and that the broker does not hold.");
     FOR_EACH_CARD (card, ledger)
-        sample(writer, (double)most(0, card->owed_bytes - card->held_bytes), GPU, card->spec.index);
+        write_sample(writer, (double)most(0, card->owed_bytes - card->held_bytes), GPU,
+                     card->spec.index);
 }
 
 static void write_card_health(struct writer *writer, const struct ledger *ledger)
 {
-    family(writer, "gpu_info", "gauge", "A card's UUID and model.");
+    write_family(writer, "gpu_info", "gauge", "A card's UUID and model.");
     FOR_EACH_CARD (card, ledger)
-        sample(writer, 1, GPU ",uuid=\"%s\",model=\"%s\"", card->spec.index,
-               label(card->spec.uuid).text, label(card->spec.model).text);
+        write_sample(writer, 1, GPU ",uuid=\"%s\",model=\"%s\"", card->spec.index,
+                     escape_label(card->spec.uuid).text, escape_label(card->spec.model).text);
 
-    family(writer, "gpu_state", "gauge", "1 for the state that the card is in, and 0 for others.");
+    write_family(writer, "gpu_state", "gauge",
+                 "1 for the state that the card is in, and 0 for others.");
     FOR_EACH_CARD (card, ledger)
         for (enum condition condition = 0; condition < CONDITION_COUNT; condition++)
-            sample(writer, condition == condition_of(card), GPU ",state=\"%s\"", card->spec.index,
-                   condition_names[condition]);
+            write_sample(writer, condition == condition_of(card), GPU ",state=\"%s\"",
+                         card->spec.index, condition_names[condition]);
 }
 
 enum user_figure {
@@ -179,7 +183,7 @@ static struct user_row *measure_users(const struct ledger *ledger, size_t *count
                       compare_users);
         row->figures[USER_WAITING] += lease_is_waiting(lease);
         if (lease->state == STATE_GRANTED && !lease->parent)
-            for (int slot = 0; slot < lease->request.count; slot++)
+            FOR_EACH_SLOT (slot, lease)
                 row->figures[USER_USED] += lease->shares[slot].used_bytes;
     }
     return rows;
@@ -193,11 +197,12 @@ static bool write_users(struct writer *writer, const struct broker *broker)
     if (!rows)
         return false;
     for (int figure = 0; figure < USER_FIGURES; figure++) {
-        family(writer, user_families[figure][0], "gauge", user_families[figure][1]);
+        write_family(writer, user_families[figure][0], "gauge", user_families[figure][1]);
         for (const struct user_row *row = rows; row < rows + count; row++)
             if (row->figures[figure] != NO_LIMIT)
-                sample(writer, (double)row->figures[figure], "user=\"%s\",uid=\"%" PRIu32 "\"",
-                       label(directory_name(broker->directory, row->uid).text).text, row->uid);
+                write_sample(
+                    writer, (double)row->figures[figure], "user=\"%s\",uid=\"%" PRIu32 "\"",
+                    escape_label(directory_name(broker->directory, row->uid).text).text, row->uid);
     }
     free(rows);
     return true;
@@ -221,50 +226,55 @@ static void write_leases(struct writer *writer, const struct ledger *ledger)
     DL_FOREACH (ledger->queue, lease)
         oldest_ms = least(oldest_ms, lease->submitted_ms);
 
-    family(writer, "leases", "gauge", "Leases that are granted, or still giving memory back.");
+    write_family(writer, "leases", "gauge",
+                 "Leases that are granted, or still giving memory back.");
     for (int kind = KIND_BUFFER; kind <= KIND_RESERVATION; kind++)
-        sample(writer, (double)by_kind[kind], "kind=\"%s\"", kind_names[kind]);
-    single(writer, "paused_leases", "gauge", "Jobs that are paused until there is room to go on.",
-           (double)paused);
-    single(writer, "idle_leases", "gauge", "Leases that have been idle for idle_after.",
-           (double)idle);
-    single(writer, "pauses_total", "counter", "Pauses that jobs have begun.",
-           (double)ledger->pauses);
-    single(writer, "queue_length", "gauge", "Requests that are waiting.",
-           (double)count_waiting(ledger));
-    single(writer, "queue_longest_wait_seconds", "gauge",
-           "How long the oldest request in the queue has waited.",
-           seconds(ledger->now_ms - oldest_ms));
+        write_sample(writer, (double)by_kind[kind], "kind=\"%s\"", kind_names[kind]);
+    write_single(writer, "paused_leases", "gauge",
+                 "Jobs that are paused until there is room to go on.", (double)paused);
+    write_single(writer, "idle_leases", "gauge", "Leases that have been idle for idle_after.",
+                 (double)idle);
+    write_single(writer, "pauses_total", "counter", "Pauses that jobs have begun.",
+                 (double)ledger->pauses);
+    write_single(writer, "queue_length", "gauge", "Requests that are waiting.",
+                 (double)count_waiting(ledger));
+    write_single(writer, "queue_longest_wait_seconds", "gauge",
+                 "How long the oldest request in the queue has waited.",
+                 seconds(ledger->now_ms - oldest_ms));
 }
 
 /* Every series is there from the start, so that increase() sees its first event too. */
-static void write_answers(struct writer *writer, const struct tally *tally)
+static void write_answers(struct writer *writer, const struct counters *counters)
 {
-    family(writer, "requests_total", "counter", "Requests for a lease, by how they were settled.");
-    sample(writer, (double)tally->granted, "outcome=\"granted\"");
+    write_family(writer, "requests_total", "counter",
+                 "Requests for a lease, by how they were settled.");
+    write_sample(writer, (double)counters->granted, "outcome=\"granted\"");
     for (int outcome = OUTCOME_REFUSED; outcome <= OUTCOME_FAILED; outcome++)
-        sample(writer, (double)tally->ungranted[outcome], "outcome=\"%s\"", outcome_names[outcome]);
+        write_sample(writer, (double)counters->ungranted[outcome], "outcome=\"%s\"",
+                     outcome_names[outcome]);
 
-    family(writer, "refusals_total", "counter",
-           "Requests that were refused, found no room, timed out or failed, by the reason.");
+    write_family(writer, "refusals_total", "counter",
+                 "Requests that were refused, found no room, timed out or failed, by the reason.");
     const ProtobufCEnumDescriptor *causes = &gpubroker__v1__cause__descriptor;
-    for (unsigned i = 0; i < causes->n_values && causes->values[i].value < CAUSE_ROOM; i++) {
+    for (unsigned i = 0; i < causes->n_values && causes->values[i].value < MAX_CAUSES; i++) {
         char reason[64];
         snprintf(reason, sizeof(reason), "%s", causes->values[i].name + strlen("CAUSE_"));
         for (char *letter = reason; *letter; letter++)
             *letter = (char)tolower((unsigned char)*letter);
-        sample(writer, (double)tally->refusals[causes->values[i].value], "reason=\"%s\"", reason);
+        write_sample(writer, (double)counters->refusals[causes->values[i].value], "reason=\"%s\"",
+                     reason);
     }
 
-    family(writer, "wait_seconds", "histogram", "The time from a request to its grant.");
-    write_histogram(writer, &tally->waits, &wait_scale, "");
+    write_family(writer, "wait_seconds", "histogram", "The time from a request to its grant.");
+    write_histogram(writer, &counters->waits, &wait_scale, "");
 }
 
 static void write_call_times(struct writer *writer, const struct broker *broker)
 {
     const ProtobufCServiceDescriptor *service = &gpubroker__v1__broker__descriptor;
-    family(writer, "call_duration_seconds", "histogram",
-           "The time from reading a call to replying. Watch, which is meant to wait, is left out.");
+    write_family(
+        writer, "call_duration_seconds", "histogram",
+        "The time from reading a call to replying. Watch, which is meant to wait, is left out.");
     for (unsigned i = 0; i < service->n_methods; i++) {
         char labels[64];
         snprintf(labels, sizeof(labels), "method=\"%s\"", service->methods[i].name);
@@ -281,17 +291,17 @@ char *render_metrics(const struct broker *broker, const struct observations *see
     if (!writer.out)
         return NULL;
 
-    family(&writer, "build_info", "gauge", "The broker's version.");
-    sample(&writer, 1, "version=\"" GPUBROKER_VERSION "\"");
-    single(&writer, "start_time_seconds", "gauge", "When the broker started, in Unix time.",
-           seconds(seen->started_ms));
-    single(&writer, "database_writable", "gauge", "0 if the last write to the database failed.",
-           !seen->store_failing);
+    write_family(&writer, "build_info", "gauge", "The broker's version.");
+    write_sample(&writer, 1, "version=\"" GPUBROKER_VERSION "\"");
+    write_single(&writer, "start_time_seconds", "gauge", "When the broker started, in Unix time.",
+                 seconds(seen->started_ms));
+    write_single(&writer, "database_writable", "gauge",
+                 "0 if the last write to the database failed.", !seen->store_failing);
     write_card_health(&writer, broker->ledger);
     write_card_memory(&writer, broker->ledger);
     bool ok = write_users(&writer, broker);
     write_leases(&writer, broker->ledger);
-    write_answers(&writer, &seen->tally);
+    write_answers(&writer, &seen->counters);
     write_call_times(&writer, broker);
 
     ok &= !ferror(writer.out);

@@ -11,7 +11,7 @@
 
 struct monitor {
     struct broker *broker;
-    struct site *site;
+    struct http_server *server;
     bool serving;
     struct observations seen;
 };
@@ -29,10 +29,10 @@ struct monitor *monitor_open(struct broker *broker, struct http_address address,
     broker->call_times =
         calloc(gpubroker__v1__broker__descriptor.n_methods, sizeof(struct histogram));
     if (broker->call_times)
-        monitor->site = site_open(&address, problem);
+        monitor->server = http_server_open(&address, problem);
     else
         problem_set(problem, "out of memory");
-    if (!monitor->site) {
+    if (!monitor->server) {
         monitor_close(monitor);
         return NULL;
     }
@@ -44,7 +44,7 @@ void monitor_close(struct monitor *monitor)
 {
     if (!monitor)
         return;
-    site_close(monitor->site);
+    http_server_close(monitor->server);
     free(monitor->broker->call_times);
     monitor->broker->call_times = NULL;
     free(monitor);
@@ -52,7 +52,7 @@ void monitor_close(struct monitor *monitor)
 
 int monitor_fd(const struct monitor *monitor)
 {
-    return monitor ? site_fd(monitor->site) : -1;
+    return monitor ? http_server_fd(monitor->server) : -1;
 }
 
 void monitor_observe(struct monitor *monitor, bool store_failing)
@@ -61,12 +61,12 @@ void monitor_observe(struct monitor *monitor, bool store_failing)
         return;
     monitor->serving = true;
     monitor->seen.store_failing = store_failing;
-    tally_changes(&monitor->seen.tally, monitor->broker->ledger);
+    counters_update(&monitor->seen.counters, monitor->broker->ledger);
     chart_advance(&monitor->seen.chart, monitor->broker->ledger);
 }
 
 /* A card that is drained is as the admin wants it, and one good card is enough to go on with. */
-static const char *illness(const struct monitor *monitor)
+static const char *find_health_problem(const struct monitor *monitor)
 {
     const struct ledger *ledger = monitor->broker->ledger;
     if (monitor->seen.store_failing)
@@ -80,16 +80,16 @@ static const char *illness(const struct monitor *monitor)
 void monitor_answer(struct monitor *monitor)
 {
     enum document document;
-    if (!monitor || !site_wants(monitor->site, &document))
+    if (!monitor || !http_server_next_request(monitor->server, &document))
         return;
 
     if (!monitor->serving) {
-        site_give(monitor->site, document, strdup("the broker is starting\n"), false);
+        http_server_reply(monitor->server, document, strdup("the broker is starting\n"), false);
     } else if (document == DOCUMENT_HEALTH) {
-        const char *trouble = illness(monitor);
-        site_give(monitor->site, document, strdup(trouble ? trouble : "ok\n"), !trouble);
+        const char *failure = find_health_problem(monitor);
+        http_server_reply(monitor->server, document, strdup(failure ? failure : "ok\n"), !failure);
     } else {
-        render_fn *render = document == DOCUMENT_METRICS ? render_metrics : render_picture;
-        site_give(monitor->site, document, render(monitor->broker, &monitor->seen), true);
+        render_fn *render = document == DOCUMENT_METRICS ? render_metrics : render_page_data;
+        http_server_reply(monitor->server, document, render(monitor->broker, &monitor->seen), true);
     }
 }

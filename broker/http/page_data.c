@@ -14,13 +14,13 @@
 #include "proto/values/text.h"
 
 enum {
-    MOST_LEASES = 100,
-    MOST_WAITING = 25,
-    MOST_OUTSIDERS = 50,
+    MAX_LEASES = 100,
+    MAX_WAITING = 25,
+    MAX_OUTSIDERS = 50,
 };
 
 /* Gives back the list, or frees it and gives NULL. */
-static json_t *append(json_t *list, json_t *item)
+static json_t *append_item(json_t *list, json_t *item)
 {
     if (json_array_append_new(list, item) == 0)
         return list;
@@ -56,12 +56,12 @@ static json_t *cards_json(const struct ledger *ledger)
         const struct card *card = &ledger->cards[i];
         json_t *parts = json_array();
         for (int part = 0; part < PART_COUNT; part++)
-            parts = append(parts, json_integer(bytes[i][part]));
-        list = append(list, json_pack("{si so sI so ss so}", "index", (int)card->spec.index,
-                                      "model", text_json(card->spec.model), "leasable",
-                                      (json_int_t)leasable_bytes(card), "parts", parts, "state",
-                                      condition_names[condition_of(card)], "why",
-                                      message_json(card->fault)));
+            parts = append_item(parts, json_integer(bytes[i][part]));
+        list = append_item(list, json_pack("{si so sI so ss so}", "index", (int)card->spec.index,
+                                           "model", text_json(card->spec.model), "leasable",
+                                           (json_int_t)leasable_bytes(card), "parts", parts,
+                                           "state", condition_names[condition_of(card)], "why",
+                                           message_json(card->fault)));
     }
     return list;
 }
@@ -69,12 +69,12 @@ static json_t *cards_json(const struct ledger *ledger)
 static json_t *shares_json(const struct lease *lease)
 {
     json_t *list = json_array();
-    for (int slot = 0; slot < lease->request.count; slot++) {
+    FOR_EACH_SLOT (slot, lease) {
         const struct share *share = &lease->shares[slot];
         json_int_t used_bytes = lease->state == STATE_GRANTED ? share->used_bytes : 0;
-        list = append(list, json_pack("{si sI sI sb}", "gpu", (int)share->card->spec.index, "bytes",
-                                      (json_int_t)share->bytes, "used", used_bytes, "over",
-                                      share->over_since_ms != NEVER));
+        list = append_item(list, json_pack("{si sI sI sb}", "gpu", (int)share->card->spec.index,
+                                           "bytes", (json_int_t)share->bytes, "used", used_bytes,
+                                           "over", share->over_since_ms != NEVER));
     }
     return list;
 }
@@ -96,8 +96,8 @@ static json_t *lease_json(const struct broker *broker, const struct lease *lease
         "unheld", request->unheld,
         "paused", lease->paused,
         "releasing", lease->state == STATE_RELEASING,
-        "idle", lease_is_idle(lease) ? message_json(word_idle(broker->ledger, lease).text) : json_null(),
-        "stopping", lease->must_stop ? message_json(word_reason(broker, lease).text) : json_null());
+        "idle", lease_is_idle(lease) ? message_json(describe_idle(broker->ledger, lease).text) : json_null(),
+        "stopping", lease->must_stop ? message_json(describe_reason(broker, lease).text) : json_null());
     /* clang-format on */
 }
 
@@ -110,9 +110,9 @@ static json_t *request_json(const struct broker *broker, const struct lease *lea
         "name", text_json(lease->request.name),
         "kind", kind_names[lease->request.kind],
         "submitted_ms", (json_int_t)lease->submitted_ms,
-        "wants", word_size(lease).text,
+        "wants", describe_size(lease).text,
         "position", (int)lease->position,
-        "reason", message_json(word_reason(broker, lease).text));
+        "reason", message_json(describe_reason(broker, lease).text));
     /* clang-format on */
 }
 
@@ -123,55 +123,57 @@ static json_t *table_json(json_t *rows, int64_t total)
 
 /* The largest of all that it is offered, largest first. Of equals, the earlier stays ahead. */
 struct ranking {
-    int room, count;
+    int capacity, count;
     int64_t offered;
-    struct standing {
+    struct ranked_item {
         int64_t bytes;
         const void *item;
         const struct card *card;
-    } places[MOST_LEASES + 1];
+    } items[MAX_LEASES + 1];
 };
 
-static void offer(struct ranking *ranking, struct standing place)
+static void add_to_ranking(struct ranking *ranking, struct ranked_item entry)
 {
     int i = ranking->count;
-    for (; i > 0 && ranking->places[i - 1].bytes < place.bytes; i--)
-        ranking->places[i] = ranking->places[i - 1];
-    ranking->places[i] = place;
-    ranking->count += ranking->count < ranking->room;
+    for (; i > 0 && ranking->items[i - 1].bytes < entry.bytes; i--)
+        ranking->items[i] = ranking->items[i - 1];
+    ranking->items[i] = entry;
+    ranking->count += ranking->count < ranking->capacity;
     ranking->offered++;
 }
 
 static json_t *leases_json(const struct broker *broker)
 {
-    struct ranking ranking = {.room = MOST_LEASES};
+    struct ranking ranking = {.capacity = MAX_LEASES};
     const struct lease *lease;
     DL_FOREACH (broker->ledger->leases, lease)
         if (!lease_is_waiting(lease))
-            offer(&ranking, (struct standing){.bytes = lease->booked_bytes, .item = lease});
+            add_to_ranking(&ranking,
+                           (struct ranked_item){.bytes = lease->booked_bytes, .item = lease});
 
     json_t *rows = json_array();
     for (int i = 0; i < ranking.count; i++)
-        rows = append(rows, lease_json(broker, ranking.places[i].item));
+        rows = append_item(rows, lease_json(broker, ranking.items[i].item));
     return table_json(rows, ranking.offered);
 }
 
 static json_t *outsiders_json(const struct broker *broker)
 {
     const struct ledger *ledger = broker->ledger;
-    struct ranking ranking = {.room = MOST_OUTSIDERS};
+    struct ranking ranking = {.capacity = MAX_OUTSIDERS};
     for (const struct card *card = ledger->cards; card < ledger->cards + ledger->card_count; card++)
         for (size_t i = 0; i < card->outsider_count; i++)
-            offer(&ranking, (struct standing){card->outsiders[i].bytes, &card->outsiders[i], card});
+            add_to_ranking(&ranking, (struct ranked_item){card->outsiders[i].bytes,
+                                                          &card->outsiders[i], card});
 
     json_t *rows = json_array();
-    for (const struct standing *place = ranking.places; place < ranking.places + ranking.count;
-         place++) {
-        const struct outsider *outsider = place->item;
-        rows = append(rows,
-                      json_pack("{si sI so sI}", "gpu", (int)place->card->spec.index, "pid",
-                                (json_int_t)outsider->pid, "user", user_json(broker, outsider->uid),
-                                "bytes", (json_int_t)most(0, outsider->bytes)));
+    for (const struct ranked_item *entry = ranking.items; entry < ranking.items + ranking.count;
+         entry++) {
+        const struct outsider *outsider = entry->item;
+        rows = append_item(rows, json_pack("{si sI so sI}", "gpu", (int)entry->card->spec.index,
+                                           "pid", (json_int_t)outsider->pid, "user",
+                                           user_json(broker, outsider->uid), "bytes",
+                                           (json_int_t)most(0, outsider->bytes)));
     }
     return table_json(rows, ranking.offered);
 }
@@ -179,15 +181,17 @@ static json_t *outsiders_json(const struct broker *broker)
 static json_t *queue_json(const struct broker *broker)
 {
     json_t *rows = json_array();
-    int room = MOST_WAITING;
-    for (const struct lease *lease = broker->ledger->leases; lease && room; lease = lease->next) {
+    int rows_left = MAX_WAITING;
+    for (const struct lease *lease = broker->ledger->leases; lease && rows_left;
+         lease = lease->next) {
         if (lease_is_waiting(lease)) {
-            rows = append(rows, request_json(broker, lease));
-            room--;
+            rows = append_item(rows, request_json(broker, lease));
+            rows_left--;
         }
     }
-    for (const struct lease *lease = broker->ledger->queue; lease && room--; lease = lease->next)
-        rows = append(rows, request_json(broker, lease));
+    for (const struct lease *lease = broker->ledger->queue; lease && rows_left--;
+         lease = lease->next)
+        rows = append_item(rows, request_json(broker, lease));
     return table_json(rows, count_waiting(broker->ledger));
 }
 
@@ -201,20 +205,20 @@ static json_t *chart_json(const struct chart *chart)
     for (int i = 0; i < view.count; i++) {
         json_t *point = json_array();
         for (int part = 0; part < PART_FREE; part++)
-            point = append(point, json_integer(view.points[i].bytes[part] / MIB));
-        points = append(points, append(point, json_integer(view.points[i].waiting)));
+            point = append_item(point, json_integer(view.points[i].bytes[part] / MIB));
+        points = append_item(points, append_item(point, json_integer(view.points[i].waiting)));
     }
     return json_pack("{sI sI so}", "start_ms", (json_int_t)view.start_ms, "step_ms",
                      (json_int_t)view.step_ms, "points", points);
 }
 
-char *render_picture(const struct broker *broker, const struct observations *seen)
+char *render_page_data(const struct broker *broker, const struct observations *seen)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof(host) - 1);
 
     /* clang-format off */
-    json_t *picture = json_pack("{so ss sI sb so so so so so}",
+    json_t *data = json_pack("{so ss sI sb so so so so so}",
         "host", text_json(host),
         "version", GPUBROKER_VERSION,
         "now_ms", (json_int_t)broker->ledger->now_ms,
@@ -225,7 +229,7 @@ char *render_picture(const struct broker *broker, const struct observations *see
         "queue", queue_json(broker),
         "chart", chart_json(&seen->chart));
     /* clang-format on */
-    char *text = json_dumps(picture, JSON_COMPACT);
-    json_decref(picture);
+    char *text = json_dumps(data, JSON_COMPACT);
+    json_decref(data);
     return text;
 }

@@ -21,7 +21,7 @@
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
 enum {
-    MOST_CONNECTIONS = 128,
+    MAX_CONNECTIONS = 128,
     DESCRIPTOR_SHARE = 16, /* nor more than one in so many of the daemon's descriptors */
     ADDRESS_SHARE = 4,     /* one address may have one in so many of the connections */
     SILENCE_S = 10,
@@ -39,7 +39,7 @@ static const struct route {
     {"/page.css", "text/css; charset=utf-8", .text = page_css},
     {"/page.js", "text/javascript; charset=utf-8", .text = page_js},
     {"/icon.svg", "image/svg+xml", .text = icon_svg},
-    {"/page.json", "application/json", .document = DOCUMENT_PICTURE},
+    {"/page.json", "application/json", .document = DOCUMENT_PAGE_DATA},
     {"/metrics", "text/plain; version=0.0.4; charset=utf-8", .document = DOCUMENT_METRICS},
     {"/healthz", PLAIN_TEXT, .document = DOCUMENT_HEALTH},
 };
@@ -65,7 +65,7 @@ struct delivery {
     int64_t made_ms;
 };
 
-struct site {
+struct http_server {
     struct http_address address;
     struct MHD_Daemon *daemon;
     int loop_end;
@@ -104,13 +104,13 @@ static enum MHD_Result send_text(struct MHD_Connection *connection, unsigned sta
     return result;
 }
 
-static void keep(struct site *site, const struct delivery *delivery)
+static void store_copy(struct http_server *server, const struct delivery *delivery)
 {
     const struct route *route = routes;
     while (route->text || route->document != delivery->document)
         route++;
 
-    struct copy *copy = &site->copies[delivery->document];
+    struct copy *copy = &server->copies[delivery->document];
     if (copy->response)
         MHD_destroy_response(copy->response);
     *copy = (struct copy){
@@ -124,32 +124,32 @@ static void keep(struct site *site, const struct delivery *delivery)
 }
 
 /* Once the loop is overdue with an answer, those who come later are not kept waiting for it. */
-static const struct copy *fetch(struct site *site, enum document document)
+static const struct copy *fetch_copy(struct http_server *server, enum document document)
 {
     int64_t oldest_ms = clock_now_ms() - FRESH_MS;
-    while (site->copies[document].made_ms <= oldest_ms) {
-        if (!site->asked_ms) {
-            if (!mailbox_send(site->own_end, &document, sizeof(document)))
+    while (server->copies[document].made_ms <= oldest_ms) {
+        if (!server->asked_ms) {
+            if (!mailbox_send(server->own_end, &document, sizeof(document)))
                 return NULL;
-            site->asked_ms = clock_now_ms();
+            server->asked_ms = clock_now_ms();
         }
 
-        int64_t left_ms = site->asked_ms + LOOP_PATIENCE_MS - clock_now_ms();
-        poll(&(struct pollfd){.fd = site->own_end, .events = POLLIN}, 1,
+        int64_t left_ms = server->asked_ms + LOOP_PATIENCE_MS - clock_now_ms();
+        poll(&(struct pollfd){.fd = server->own_end, .events = POLLIN}, 1,
              left_ms > 0 ? (int)left_ms : 0);
         struct delivery delivery;
-        if (!mailbox_receive(site->own_end, &delivery, sizeof(delivery), false))
+        if (!mailbox_receive(server->own_end, &delivery, sizeof(delivery), false))
             return NULL;
-        site->asked_ms = 0;
-        keep(site, &delivery);
+        server->asked_ms = 0;
+        store_copy(server, &delivery);
     }
-    return &site->copies[document];
+    return &server->copies[document];
 }
 
-static enum MHD_Result send_document(struct site *site, struct MHD_Connection *connection,
+static enum MHD_Result send_document(struct http_server *server, struct MHD_Connection *connection,
                                      enum document document)
 {
-    const struct copy *copy = fetch(site, document);
+    const struct copy *copy = fetch_copy(server, document);
     if (copy && copy->response)
         return MHD_queue_response(connection, copy->status, copy->response);
     return send_text(connection, MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT,
@@ -163,11 +163,11 @@ on_request(void *context, struct MHD_Connection *connection, const char *path, c
            size_t *body_size, /* NOLINT(readability-non-const-parameter): the library's type */
            void **state)
 {
-    struct site *site = context;
+    struct http_server *server = context;
     (void)version, (void)body, (void)body_size, (void)state;
 
     const char *host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
-    if (!http_address_accepts_host(&site->address, host))
+    if (!http_address_accepts_host(&server->address, host))
         return send_text(connection, MHD_HTTP_FORBIDDEN, PLAIN_TEXT,
                          "on a loopback address the broker answers only to localhost or an IP "
                          "address: use one of those, or have your proxy send Host: localhost\n");
@@ -178,78 +178,78 @@ on_request(void *context, struct MHD_Connection *connection, const char *path, c
     for (const struct route *route = routes; route < routes + COUNT(routes); route++)
         if (strcmp(path, route->path) == 0)
             return route->text ? send_text(connection, MHD_HTTP_OK, route->type, route->text)
-                               : send_document(site, connection, route->document);
+                               : send_document(server, connection, route->document);
     return send_text(connection, MHD_HTTP_NOT_FOUND, PLAIN_TEXT,
                      "there is no such page: try /, /metrics or /healthz\n");
 }
 
-struct site *site_open(struct http_address *address, struct problem *problem)
+struct http_server *http_server_open(struct http_address *address, struct problem *problem)
 {
     int listener = http_address_listen(address, problem);
     if (listener < 0)
         return NULL;
 
     int ends[2];
-    struct site *site = malloc(sizeof(*site));
-    if (!site || !mailbox_open(ends)) {
-        free(site);
-        site = NULL;
+    struct http_server *server = malloc(sizeof(*server));
+    if (!server || !mailbox_open(ends)) {
+        free(server);
+        server = NULL;
         goto fail;
     }
-    *site = (struct site){.address = *address, .loop_end = ends[0], .own_end = ends[1]};
+    *server = (struct http_server){.address = *address, .loop_end = ends[0], .own_end = ends[1]};
 
     unsigned connections =
-        (unsigned)MIN(MOST_CONNECTIONS, MAX(ADDRESS_SHARE, nofile_limit() / DESCRIPTOR_SHARE));
+        (unsigned)MIN(MAX_CONNECTIONS, MAX(ADDRESS_SHARE, nofile_limit() / DESCRIPTOR_SHARE));
     /* clang-format off */
-    site->daemon = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
-        on_request, site,
+    server->daemon = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+        on_request, server,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, connections,
         MHD_OPTION_PER_IP_CONNECTION_LIMIT, connections / ADDRESS_SHARE,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S,
         MHD_OPTION_END);
     /* clang-format on */
-    if (site->daemon)
-        return site;
+    if (server->daemon)
+        return server;
 fail:
     problem_set(problem, "http: cannot start the server: %s", strerror(errno));
     close(listener);
-    site_close(site);
+    http_server_close(server);
     return NULL;
 }
 
-void site_close(struct site *site)
+void http_server_close(struct http_server *server)
 {
-    if (!site)
+    if (!server)
         return;
-    shutdown(site->loop_end, SHUT_RDWR); /* The thread may be waiting for us. */
-    if (site->daemon)
-        MHD_stop_daemon(site->daemon);
+    shutdown(server->loop_end, SHUT_RDWR); /* The thread may be waiting for us. */
+    if (server->daemon)
+        MHD_stop_daemon(server->daemon);
 
     struct delivery unread;
-    if (mailbox_receive(site->own_end, &unread, sizeof(unread), false))
+    if (mailbox_receive(server->own_end, &unread, sizeof(unread), false))
         free(unread.text);
     for (int i = 0; i < DOCUMENT_COUNT; i++)
-        if (site->copies[i].response)
-            MHD_destroy_response(site->copies[i].response);
-    close(site->own_end);
-    close(site->loop_end);
-    free(site);
+        if (server->copies[i].response)
+            MHD_destroy_response(server->copies[i].response);
+    close(server->own_end);
+    close(server->loop_end);
+    free(server);
 }
 
-int site_fd(const struct site *site)
+int http_server_fd(const struct http_server *server)
 {
-    return site->loop_end;
+    return server->loop_end;
 }
 
-bool site_wants(struct site *site, enum document *document)
+bool http_server_next_request(struct http_server *server, enum document *document)
 {
-    return mailbox_receive(site->loop_end, document, sizeof(*document), false);
+    return mailbox_receive(server->loop_end, document, sizeof(*document), false);
 }
 
-void site_give(struct site *site, enum document document, char *text, bool good)
+void http_server_reply(struct http_server *server, enum document document, char *text, bool good)
 {
     struct delivery delivery = {document, text, good, clock_now_ms()};
-    if (!mailbox_send(site->loop_end, &delivery, sizeof(delivery)))
+    if (!mailbox_send(server->loop_end, &delivery, sizeof(delivery)))
         free(text);
 }

@@ -9,21 +9,21 @@
 #include "address.h"
 
 enum document {
-    DOCUMENT_PICTURE,
+    DOCUMENT_PAGE_DATA,
     DOCUMENT_METRICS,
     DOCUMENT_HEALTH,
     DOCUMENT_COUNT
 };
 
-struct site;
+struct http_server;
 
-struct site *site_open(struct http_address *address, struct problem *problem);
-void site_close(struct site *site);
+struct http_server *http_server_open(struct http_address *address, struct problem *problem);
+void http_server_close(struct http_server *server);
 
-/* Readable when site_wants() has a question. */
-int site_fd(const struct site *site);
-bool site_wants(struct site *site, enum document *document);
+/* Readable when http_server_next_request() has a question. */
+int http_server_fd(const struct http_server *server);
+bool http_server_next_request(struct http_server *server, enum document *document);
 
 /* Takes over `text`, which comes from malloc() or is NULL. Unless it is `good`, it goes as a 503.
  */
-void site_give(struct site *site, enum document document, char *text, bool good);
+void http_server_reply(struct http_server *server, enum document document, char *text, bool good);

@@ -63,7 +63,7 @@ static int64_t note_starts(const struct simulation *simulation)
         struct job *job = job_of(simulation, lease);
         job->started = true;
         job->start_ms = lease->granted_ms - EPOCH_MS;
-        for (int slot = 0; slot < lease->request.count; slot++)
+        FOR_EACH_SLOT (slot, lease)
             job->cards[slot] = (uint8_t)lease->shares[slot].card->number;
         next_ms = least(next_ms, lease->granted_ms + job->run_ms);
     }
@@ -88,7 +88,7 @@ static bool run(const struct simulation *simulation, struct job **arrivals)
         for (; *arrivals && EPOCH_MS + (*arrivals)->submit_ms <= now_ms; arrivals++)
             if (!submit(simulation, *arrivals))
                 return false;
-        ledger_decide_ideally(ledger);
+        ledger_decide_on_ideal_cards(ledger);
         ledger_clear_changes(ledger);
 
         now_ms = least(note_starts(simulation), ledger_next_decision_ms(ledger));
@@ -109,7 +109,7 @@ bool simulate(struct jobs *jobs, const struct card_sizes *cards, const struct se
         for (int i = 0; i < cards->count; i++)
             ledger_add_card(simulation.ledger, &(struct card_spec){.index = (uint32_t)i,
                                                                    .total_bytes = cards->bytes[i]});
-        ledger_decide_ideally(simulation.ledger);
+        ledger_decide_on_ideal_cards(simulation.ledger);
 
         for (size_t i = 0; i < jobs->count; i++)
             arrivals[i] = &jobs->items[i];

@@ -13,7 +13,7 @@ static bool delete_some(struct store *store, bool *more, const char *sql,
     return ok;
 }
 
-bool store_forget_before(struct store *store, int64_t before_ms, bool *more)
+bool store_prune_before(struct store *store, int64_t before_ms, bool *more)
 {
     return delete_some(store, more,
                        "DELETE FROM leases WHERE id IN "
@@ -37,12 +37,11 @@ static bool trim_user(struct row *row, void *context)
         trim->store, trim->more,
         "DELETE FROM leases WHERE id IN (SELECT id FROM leases INDEXED BY leases_fleeting "
         "WHERE uid = ? AND ended_ms - submitted_ms < 1000 ORDER BY id DESC LIMIT ? OFFSET ?)",
-        VALUES(integer(next_integer(row)), integer(ROWS_PER_STEP),
-               integer(MOST_FLEETING_PER_USER)));
+        VALUES(integer(next_integer(row)), integer(ROWS_PER_STEP), integer(MAX_BRIEF_PER_USER)));
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): it is written through `struct trim`. */
-bool store_forget_fleeting(struct store *store, uint64_t after_id, bool *more)
+bool store_prune_brief(struct store *store, uint64_t after_id, bool *more)
 {
     return sql_each(store, "SELECT uid FROM leases NOT INDEXED WHERE id > ? GROUP BY uid",
                     trim_user, &(struct trim){store, more}, VALUES(integer((int64_t)after_id)));

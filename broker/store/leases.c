@@ -56,14 +56,14 @@ static card_set listed_cards(const struct ledger *ledger, const char *list)
     return cards;
 }
 
-static void read_places(const struct ledger *ledger, const char *list, struct request *request)
+static void read_card_list(const struct ledger *ledger, const char *list, struct request *request)
 {
-    for (int place = 0; place < MAX_GPUS; place++, list++) {
-        if (place == request->listed_count)
+    for (int index = 0; index < MAX_GPUS; index++, list++) {
+        if (index == request->listed_count)
             request->listed[request->listed_count++] = NOT_A_CARD;
         for (int i = 0; i < ledger->card_count; i++)
             if (strncmp(list, ledger->cards[i].spec.uuid, strlen(ledger->cards[i].spec.uuid)) == 0)
-                request->listed[place] = (int8_t)i;
+                request->listed[index] = (int8_t)i;
         if (!(list = strchr(list, ',')))
             return;
     }
@@ -80,7 +80,7 @@ static bool save_share(struct store *store, const struct ledger *ledger,
                           text_or_null(record->cards[slot].uuid),
                           integer_if(record->cards[slot].uuid[0], record->cards[slot].index),
                           integer(image->shares[slot].bytes),
-                          integer(image->shares[slot].room_bytes),
+                          integer(image->shares[slot].context_reserve_bytes),
                           integer(image->shares[slot].peak_bytes)));
 }
 
@@ -135,7 +135,7 @@ bool store_add_process(struct store *store, uint64_t lease_id, const struct hold
                    VALUES(integer((int64_t)lease_id), integer(holder->process.pid),
                           integer((int64_t)holder->process.start_ticks),
                           integer(holder->process.thread), integer(holder->supervisor),
-                          integer(holder->room_bytes)));
+                          integer(holder->context_reserve_bytes)));
 }
 
 struct reader {
@@ -159,13 +159,13 @@ static bool read_share(struct row *row, void *context)
     image->request.slots[slot].allowed =
         *allowed ? listed_cards(reader->ledger, allowed) : ALL_CARDS;
     if (strchr(allowed, ','))
-        read_places(reader->ledger, allowed, &image->request);
+        read_card_list(reader->ledger, allowed, &image->request);
     COPY_TEXT(record->cards[slot].uuid, next_text(row));
     card_set card = listed_cards(reader->ledger, record->cards[slot].uuid);
     image->shares[slot].card = card ? __builtin_ctzll(card) : -1;
     record->cards[slot].index = (uint32_t)next_integer(row);
     image->shares[slot].bytes = next_integer(row);
-    image->shares[slot].room_bytes = next_integer(row);
+    image->shares[slot].context_reserve_bytes = next_integer(row);
     image->shares[slot].peak_bytes = next_integer(row);
     image->request.slots[slot].bytes = image->request.whole ? 0 : image->shares[slot].bytes;
     return true;
@@ -303,7 +303,7 @@ static bool read_process(struct row *row, void *context)
     holder.process.start_ticks = (uint64_t)next_integer(row);
     holder.process.thread = (uint32_t)next_integer(row);
     holder.supervisor = next_integer(row);
-    holder.room_bytes = next_integer(row);
+    holder.context_reserve_bytes = next_integer(row);
     return reader->visit(&holder, reader->context);
 }
 

@@ -13,7 +13,7 @@ struct snapshot {
     sqlite3_int64 size_bytes;
 };
 
-static int freeze(sqlite3 *db, struct snapshot *snapshot)
+static int open_reader(sqlite3 *db, struct snapshot *snapshot)
 {
     int status = sqlite3_wal_checkpoint_v2(db, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
     if (status == SQLITE_OK)
@@ -32,7 +32,7 @@ static int freeze(sqlite3 *db, struct snapshot *snapshot)
 struct snapshot *snapshot_take(struct store *store)
 {
     struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
-    int status = snapshot ? freeze(store->db, snapshot) : SQLITE_NOMEM;
+    int status = snapshot ? open_reader(store->db, snapshot) : SQLITE_NOMEM;
     if (status == SQLITE_OK)
         return snapshot;
     store_fail(store, sqlite3_errstr(status));

@@ -28,7 +28,7 @@ bool sql_run_script(struct store *store, const char *script)
 
 static sqlite3_stmt *prepare(struct store *store, const char *sql)
 {
-    for (int i = 0; i < MOST_STATEMENTS; i++) {
+    for (int i = 0; i < MAX_STATEMENTS; i++) {
         if (store->kept[i].sql == sql)
             return store->kept[i].statement;
         if (store->kept[i].sql)
@@ -45,13 +45,13 @@ static sqlite3_stmt *prepare(struct store *store, const char *sql)
     return NULL;
 }
 
-static int bind(sqlite3_stmt *statement, int place, const struct value *value)
+static int bind(sqlite3_stmt *statement, int index, const struct value *value)
 {
     if (value->type == VALUE_INTEGER)
-        return sqlite3_bind_int64(statement, place, value->integer);
+        return sqlite3_bind_int64(statement, index, value->integer);
     if (value->type == VALUE_TEXT)
-        return sqlite3_bind_text(statement, place, value->text, -1, SQLITE_STATIC);
-    return sqlite3_bind_null(statement, place);
+        return sqlite3_bind_text(statement, index, value->text, -1, SQLITE_STATIC);
+    return sqlite3_bind_null(statement, index);
 }
 
 bool sql_each(struct store *store, const char *sql, row_fn *visit, void *context,

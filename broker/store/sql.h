@@ -6,7 +6,7 @@
 #include "store.h"
 
 enum {
-    MOST_STATEMENTS = 64
+    MAX_STATEMENTS = 64
 };
 
 struct store {
@@ -16,7 +16,7 @@ struct store {
     struct {
         const char *sql;
         sqlite3_stmt *statement;
-    } kept[MOST_STATEMENTS];
+    } kept[MAX_STATEMENTS];
 };
 
 struct value {

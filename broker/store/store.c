@@ -19,7 +19,7 @@ enum {
 
 extern const char *const migrations[];
 
-static bool take_verdict(struct row *row, void *store)
+static bool read_check_result(struct row *row, void *store)
 {
     const char *verdict = next_text(row);
     return strcmp(verdict, "ok") == 0 || problem_set(&((struct store *)store)->error,
@@ -27,7 +27,7 @@ static bool take_verdict(struct row *row, void *store)
 }
 
 /* Reads only, so that a database that is refused stays as it was. */
-static bool check(struct store *store, int64_t *format)
+static bool check_database(struct store *store, int64_t *format)
 {
     int64_t application = 0;
     int64_t tables = 0;
@@ -46,7 +46,7 @@ static bool check(struct store *store, int64_t *format)
             &store->error,
             "it has format %lld, from a newer gpubrokerd, and this one knows formats up to %lld",
             (long long)*format, (long long)newest);
-    return sql_each(store, "PRAGMA quick_check(1)", take_verdict, store, NO_VALUES);
+    return sql_each(store, "PRAGMA quick_check(1)", read_check_result, store, NO_VALUES);
 }
 
 static bool migrate(struct store *store, int64_t format)
@@ -91,7 +91,7 @@ struct store *store_open(const char *path, struct problem *problem)
         sqlite3_busy_timeout(store->db, BUSY_TIMEOUT_MS);
         sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     }
-    if (ok && check(store, &format) &&
+    if (ok && check_database(store, &format) &&
         sql_run_script(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
                               "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 16777216; "
                               "PRAGMA cache_size = -512; PRAGMA wal_autocheckpoint = 4000") &&
@@ -134,7 +134,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
-    for (int i = 0; i < MOST_STATEMENTS; i++)
+    for (int i = 0; i < MAX_STATEMENTS; i++)
         sqlite3_finalize(store->kept[i].statement);
     sqlite3_close(store->db);
     free(store);

@@ -4,6 +4,7 @@
 #include "broker/core/ledger.h"
 #include "broker/host/directory.h"
 #include "proto/values/problem.h"
+#include "proto/values/text.h"
 
 struct store;
 
@@ -35,7 +36,7 @@ struct lease_record {
     int64_t ended_ms;
     bool classic_handle;
     struct user_name user;
-    struct problem message; /* the reason, in words */
+    struct text message; /* the reason, in words */
     struct {
         char uuid[UUID_TEXT_SIZE];
         uint32_t index;
@@ -102,14 +103,14 @@ bool store_each_usage(struct store *store, const struct search *search, usage_fn
 /* History. Each call deletes a few rows, and sets `*more` if there may be others. */
 
 enum {
-    MOST_FLEETING_PER_USER = 20000 /* requests that were over within a second */
+    MAX_BRIEF_PER_USER = 20000 /* requests that were over within a second */
 };
 
 /* Leases that ended before then, and the runs that sizes are learned from. */
-bool store_forget_before(struct store *store, int64_t before_ms, bool *more);
+bool store_prune_before(struct store *store, int64_t before_ms, bool *more);
 
-/* The oldest past MOST_FLEETING_PER_USER, of each user with a request later than `after_id`. */
-bool store_forget_fleeting(struct store *store, uint64_t after_id, bool *more);
+/* The oldest past MAX_BRIEF_PER_USER, of each user with a request later than `after_id`. */
+bool store_prune_brief(struct store *store, uint64_t after_id, bool *more);
 
 /* Backups */
 

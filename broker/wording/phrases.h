@@ -6,19 +6,19 @@
 
 /* Longer lists are cut short; `gpubroker why` has all of them. */
 enum {
-    MOST_NAMED = 3
+    MAX_NAMED = 3
 };
 
 #define SIZE(bytes) format_size(bytes).text
 #define SIZE_UP(bytes) format_size_up(bytes).text
 #define PLURAL(count) ((count) == 1 ? "" : "s")
-#define say(words, ...) APPEND_TEXT((words)->text, __VA_ARGS__)
+#define append(words, ...) APPEND_TEXT((words)->text, __VA_ARGS__)
 
-void say_user(struct problem *words, const struct broker *broker, uint32_t uid);
+void append_user(struct text *words, const struct broker *broker, uint32_t uid);
 
 /* "3 GiB is held outside the broker by alice (pid 4242)". */
-void say_outsiders(struct problem *words, const struct broker *broker, const struct card *card);
+void append_outsiders(struct text *words, const struct broker *broker, const struct card *card);
 
 /* "; bob holds 20 GiB (lease 7)", for the lease's rivals on the card, if it has any. */
-void say_holders(struct problem *words, const struct broker *broker, const struct lease *lease,
-                 const struct card *card);
+void append_other_leases(struct text *words, const struct broker *broker, const struct lease *lease,
+                         const struct card *card);

@@ -11,8 +11,8 @@ void record_lease(const struct broker *broker, const struct lease *lease,
     record->classic_handle =
         lease->buffer == BUFFER_MADE && lease->shares[0].card->traits.classic_handles;
     record->user = directory_name(broker->directory, lease->user->uid);
-    record->message = word_reason(broker, lease);
-    for (int slot = 0; slot < lease->request.count; slot++) {
+    record->message = describe_reason(broker, lease);
+    FOR_EACH_SLOT (slot, lease) {
         const struct card *card = lease->granted_ms ? lease->shares[slot].card : NULL;
         snprintf(record->cards[slot].uuid, UUID_TEXT_SIZE, "%s", card ? card->spec.uuid : "");
         record->cards[slot].index = card ? card->spec.index : 0;

@@ -5,245 +5,250 @@
 
 #include "phrases.h"
 
-struct problem word_size(const struct lease *lease)
+struct text describe_size(const struct lease *lease)
 {
     const struct request *request = &lease->request;
-    struct problem words = {""};
+    struct text words = {""};
     bool equal = true;
     for (int slot = 1; slot < request->count; slot++)
         equal &= request->slots[slot].bytes == request->slots[0].bytes;
 
     if (request->whole)
-        say(&words, "%d whole GPU%s", request->count, PLURAL(request->count));
+        append(&words, "%d whole GPU%s", request->count, PLURAL(request->count));
     else if (equal && request->count > 1)
-        say(&words, "%d x %s", request->count, SIZE_UP(request->slots[0].bytes));
+        append(&words, "%d x %s", request->count, SIZE_UP(request->slots[0].bytes));
     else
         for (int slot = 0; slot < request->count; slot++)
-            say(&words, "%s%s", slot ? " + " : "", SIZE_UP(request->slots[slot].bytes));
+            append(&words, "%s%s", slot ? " + " : "", SIZE_UP(request->slots[slot].bytes));
     return words;
 }
 
 /* " (leases 14, 17)", or nothing if there are none. */
-static void say_lease_ids(struct problem *words, const struct ledger *ledger,
-                          const struct lease *lease)
+static void append_lease_ids(struct text *words, const struct ledger *ledger,
+                             const struct lease *lease)
 {
-    struct problem ids = {""};
+    struct text ids = {""};
     int count = 0;
     const struct lease *other;
     DL_FOREACH (ledger->leases, other)
-        if (lease_stands_in_way(other, lease, 0) && ++count <= 2 * MOST_NAMED)
-            say(&ids, "%s%" PRIu64, count > 1 ? ", " : "", other->id);
-    if (count > 2 * MOST_NAMED)
-        say(&ids, " and %d more", count - 2 * MOST_NAMED);
+        if (lease_stands_in_way(other, lease, 0) && ++count <= 2 * MAX_NAMED)
+            append(&ids, "%s%" PRIu64, count > 1 ? ", " : "", other->id);
+    if (count > 2 * MAX_NAMED)
+        append(&ids, " and %d more", count - 2 * MAX_NAMED);
     if (count)
-        say(words, " (lease%s %s)", PLURAL(count), ids.text);
+        append(words, " (lease%s %s)", PLURAL(count), ids.text);
 }
 
-static void say_lack_of_room(struct problem *words, const struct broker *broker,
-                             const struct lease *lease)
+static void append_lack_of_memory(struct text *words, const struct broker *broker,
+                                  const struct lease *lease)
 {
     const struct reason *reason = &lease->reason;
     const struct card *card = reason->card;
     if (lease->request.whole)
-        say(words, "GPU %" PRIu32 " is in use", card->spec.index);
+        append(words, "GPU %" PRIu32 " is in use", card->spec.index);
     else if (card->traits.one_context && card->leases)
-        say(words, "GPU %" PRIu32 " takes one lease at a time, in exclusive-process mode",
-            card->spec.index);
+        append(words, "GPU %" PRIu32 " takes one lease at a time, in exclusive-process mode",
+               card->spec.index);
     else
-        say(words, "GPU %" PRIu32 " has %s available", card->spec.index, SIZE(reason->available));
+        append(words, "GPU %" PRIu32 " has %s available", card->spec.index,
+               SIZE(reason->available));
     if (!lease->request.whole && lease->request.count > 1)
-        say(words, " of the %s wanted", SIZE_UP(reason->requested));
+        append(words, " of the %s wanted", SIZE_UP(reason->requested));
 
-    say_holders(words, broker, lease, card);
+    append_other_leases(words, broker, lease, card);
     if (card->wanted_bytes)
-        say(words, "; %s is kept for paused jobs", SIZE_UP(card->wanted_bytes));
+        append(words, "; %s is kept for paused jobs", SIZE_UP(card->wanted_bytes));
     if (reason->cause == CAUSE_OUTSIDE || card->outsider_count) {
-        say(words, "; ");
-        say_outsiders(words, broker, card);
+        append(words, "; ");
+        append_outsiders(words, broker, card);
     }
 }
 
-static void say_quota_in_use(struct problem *words, const struct broker *broker,
-                             const struct lease *lease)
+static void append_quota_in_use(struct text *words, const struct broker *broker,
+                                const struct lease *lease)
 {
     const struct reason *reason = &lease->reason;
     const struct user *user = lease->user;
     if (reason->cause == CAUSE_QUOTA_LEASES)
-        say(words, "you hold %" PRId64 " lease%s, and your quota allows %" PRId64, user->leases,
-            PLURAL(user->leases), reason->limit);
+        append(words, "you hold %" PRId64 " lease%s, and your quota allows %" PRId64, user->leases,
+               PLURAL(user->leases), reason->limit);
     else if (reason->cause == CAUSE_QUOTA_MEM)
-        say(words, "you hold %s of your %s quota",
-            SIZE_UP(user->leased_bytes + user->outside_bytes), SIZE(reason->limit));
+        append(words, "you hold %s of your %s quota",
+               SIZE_UP(user->leased_bytes + user->outside_bytes), SIZE(reason->limit));
     else
-        say(words, "your group (gid %" PRIu32 ") holds %s of its %s ceiling", reason->id,
-            SIZE_UP(ledger_group_bytes(broker->ledger, reason->id)), SIZE(reason->limit));
-    say_lease_ids(words, broker->ledger, lease);
+        append(words, "your group (gid %" PRIu32 ") holds %s of its %s ceiling", reason->id,
+               SIZE_UP(ledger_group_bytes(broker->ledger, reason->id)), SIZE(reason->limit));
+    append_lease_ids(words, broker->ledger, lease);
     if (user->outside_bytes && reason->cause != CAUSE_QUOTA_LEASES)
-        say(words, ", counting %s that you hold outside the broker", SIZE_UP(user->outside_bytes));
+        append(words, ", counting %s that you hold outside the broker",
+               SIZE_UP(user->outside_bytes));
     if (user->wanted_bytes && reason->cause != CAUSE_QUOTA_LEASES)
-        say(words, ", and %s more is kept for your paused jobs", SIZE_UP(user->wanted_bytes));
+        append(words, ", and %s more is kept for your paused jobs", SIZE_UP(user->wanted_bytes));
 }
 
-static void say_why_waiting(struct problem *words, const struct broker *broker,
-                            const struct lease *lease)
+static void append_why_waiting(struct text *words, const struct broker *broker,
+                               const struct lease *lease)
 {
     const struct reason *reason = &lease->reason;
     uint32_t index = reason->card ? reason->card->spec.index : 0;
 
     if (reason->cause == CAUSE_QUOTA_MEM || reason->cause == CAUSE_QUOTA_GROUP_MEM ||
         reason->cause == CAUSE_QUOTA_LEASES)
-        say_quota_in_use(words, broker, lease);
+        append_quota_in_use(words, broker, lease);
     else if (reason->cause == CAUSE_QUOTA_QUEUED)
-        say(words,
-            "your quota allows %" PRId64 " waiting request%s; let some start, or release them",
-            reason->limit, PLURAL(reason->limit));
-    else if (reason->cause == CAUSE_DRAINING && reason->card)
-        say(words,
-            "GPU %" PRIu32 " is draining for request %" PRIu64
-            ", which has waited long; only what its --time shows cannot delay that is let in",
-            index, reason->lease_id);
-    else if (reason->cause == CAUSE_DRAINING)
-        say(words, "request %" PRIu64 " has waited long for the same %s, and goes first",
-            reason->lease_id, lease->request.parent_id ? "reservation" : "quota");
+        append(words,
+               "your quota allows %" PRId64 " waiting request%s; let some start, or release them",
+               reason->limit, PLURAL(reason->limit));
+    else if (reason->cause == CAUSE_KEPT && reason->card)
+        append(words,
+               "GPU %" PRIu32 " is draining for request %" PRIu64
+               ", which has waited long; only what its --time shows cannot delay that is let in",
+               index, reason->lease_id);
+    else if (reason->cause == CAUSE_KEPT)
+        append(words, "request %" PRIu64 " has waited long for the same %s, and goes first",
+               reason->lease_id, lease->request.parent_id ? "reservation" : "quota");
     else if (reason->cause == CAUSE_PARENT)
-        say(words, "lease %" PRIu64 " has %s of its %s left on GPU %" PRIu32,
-            lease->request.parent_id, SIZE(reason->available), SIZE_UP(reason->limit), index);
+        append(words, "lease %" PRIu64 " has %s of its %s left on GPU %" PRIu32,
+               lease->request.parent_id, SIZE(reason->available), SIZE_UP(reason->limit), index);
     else if (reason->cause == CAUSE_DRIVER && reason->card)
-        say(words, "GPU %" PRIu32 " %s: %s", index,
-            reason->card->fault[0] ? "is out of service" : "would not give the memory",
-            reason->card->fault[0] ? reason->card->fault : reason->card->last_error);
+        append(words, "GPU %" PRIu32 " %s: %s", index,
+               reason->card->fault[0] ? "is out of service" : "would not give the memory",
+               reason->card->fault[0] ? reason->card->fault : reason->card->last_error);
     else if (reason->cause == CAUSE_DEADLOCK)
-        say(words,
-            "waiting would be a deadlock, since only this process and others that wait could "
-            "free the memory; release its buffers, and ask for all that it needs at once");
+        append(words,
+               "waiting would be a deadlock, since only this process and others that wait could "
+               "free the memory; release its buffers, and ask for all that it needs at once");
     else if (reason->cause == CAUSE_PREPARING)
-        say(words, "the broker is taking hold of the memory on GPU %" PRIu32, index);
+        append(words, "the broker is taking hold of the memory on GPU %" PRIu32, index);
     else if (reason->card)
-        say_lack_of_room(words, broker, lease);
+        append_lack_of_memory(words, broker, lease);
     else
-        say(words, "the broker is looking up your groups");
+        append(words, "the broker is looking up your groups");
 }
 
-static void say_too_large(struct problem *words, const struct ledger *ledger,
-                          const struct lease *lease)
+static void append_too_large(struct text *words, const struct ledger *ledger,
+                             const struct lease *lease)
 {
     const struct reason *reason = &lease->reason;
     const struct card *card = reason->card;
     card_set allowed = lease->request.slots[reason->slot].allowed;
     card_set all = ledger->card_count == MAX_GPUS ? ALL_CARDS : CARD_BIT(ledger->card_count) - 1;
 
-    say(words, "%s can never fit%s", word_size(lease).text, card ? ": " : "");
+    append(words, "%s can never fit%s", describe_size(lease).text, card ? ": " : "");
     if (!card)
         return;
     if (lease->request.count > 1)
-        say(words, "the %s size, %s, falls to GPU %" PRIu32 ", which",
-            format_ordinal((uint32_t)reason->slot + 1).text, SIZE_UP(reason->requested),
-            card->spec.index);
+        append(words, "the %s size, %s, falls to GPU %" PRIu32 ", which",
+               format_ordinal((uint32_t)reason->slot + 1).text, SIZE_UP(reason->requested),
+               card->spec.index);
     else if ((allowed & all) == all)
-        say(words, "the largest card here, GPU %" PRIu32 ",", card->spec.index);
+        append(words, "the largest card here, GPU %" PRIu32 ",", card->spec.index);
     else if (allowed & (allowed - 1))
-        say(words, "the largest card allowed, GPU %" PRIu32 ",", card->spec.index);
+        append(words, "the largest card allowed, GPU %" PRIu32 ",", card->spec.index);
     else
-        say(words, "the only card allowed, GPU %" PRIu32 ",", card->spec.index);
-    say(words, " can lease %s%s", SIZE(reason->limit),
-        lease->request.kind == KIND_BUFFER ? " beside a CUDA context" : "");
+        append(words, "the only card allowed, GPU %" PRIu32 ",", card->spec.index);
+    append(words, " can lease %s%s", SIZE(reason->limit),
+           lease->request.kind == KIND_BUFFER ? " beside a CUDA context" : "");
 }
 
 #define ASK_ADMIN "; ask for less, or have an admin raise it"
 
-static void say_why_refused(struct problem *words, const struct broker *broker,
-                            const struct lease *lease)
+static void append_why_refused(struct text *words, const struct broker *broker,
+                               const struct lease *lease)
 {
     const struct reason *reason = &lease->reason;
     uint64_t parent_id = lease->request.parent_id;
 
     if (reason->cause == CAUSE_TOO_LARGE)
-        say_too_large(words, broker->ledger, lease);
+        append_too_large(words, broker->ledger, lease);
     else if (reason->cause == CAUSE_TOO_FEW_GPUS)
-        say(words, "%" PRId64 " GPU%s can never be granted: %s %" PRId64 "%s", reason->requested,
-            PLURAL(reason->requested), parent_id ? "the enclosing lease has" : "the broker has",
-            reason->limit,
-            reason->limit < broker->ledger->card_count ? " that this request may use" : "");
+        append(words, "%" PRId64 " GPU%s can never be granted: %s %" PRId64 "%s", reason->requested,
+               PLURAL(reason->requested), parent_id ? "the enclosing lease has" : "the broker has",
+               reason->limit,
+               reason->limit < broker->ledger->card_count ? " that this request may use" : "");
     else if (reason->cause == CAUSE_QUOTA_MEM)
-        say(words, "%s is more than your quota of %s" ASK_ADMIN, SIZE_UP(reason->requested),
-            SIZE(reason->limit));
+        append(words, "%s is more than your quota of %s" ASK_ADMIN, SIZE_UP(reason->requested),
+               SIZE(reason->limit));
     else if (reason->cause == CAUSE_QUOTA_GROUP_MEM)
-        say(words, "%s is more than your group's ceiling of %s (gid %" PRIu32 ")" ASK_ADMIN,
-            SIZE_UP(reason->requested), SIZE(reason->limit), reason->id);
+        append(words, "%s is more than your group's ceiling of %s (gid %" PRIu32 ")" ASK_ADMIN,
+               SIZE_UP(reason->requested), SIZE(reason->limit), reason->id);
     else if (reason->cause == CAUSE_QUOTA_LEASES)
-        say(words, "your quota allows no leases; have an admin raise it");
+        append(words, "your quota allows no leases; have an admin raise it");
     else if (reason->cause == CAUSE_QUOTA_PRIORITY)
-        say(words, "priority %" PRId64 " is above the %" PRId64 " that your quota allows" ASK_ADMIN,
-            reason->requested, reason->limit);
+        append(words,
+               "priority %" PRId64 " is above the %" PRId64 " that your quota allows" ASK_ADMIN,
+               reason->requested, reason->limit);
     else if (reason->cause == CAUSE_TIME_LIMIT)
-        say(words, "%s is longer than the %s that %s allows" ASK_ADMIN,
-            format_duration_exact(reason->requested).text,
-            format_duration_exact(reason->limit).text,
-            reason->limit == lease->user->limits[FIELD_TIME].value ? "your quota"
-                                                                   : "max_reservation");
+        append(words, "%s is longer than the %s that %s allows" ASK_ADMIN,
+               format_duration_exact(reason->requested).text,
+               format_duration_exact(reason->limit).text,
+               reason->limit == lease->user->limits[FIELD_TIME].value ? "your quota"
+                                                                      : "max_reservation");
     else if (reason->card)
-        say(words, "%s can never fit in lease %" PRIu64 ", which has %s on GPU %" PRIu32,
-            SIZE_UP(reason->requested), parent_id, SIZE_UP(reason->limit),
-            reason->card->spec.index);
+        append(words, "%s can never fit in lease %" PRIu64 ", which has %s on GPU %" PRIu32,
+               SIZE_UP(reason->requested), parent_id, SIZE_UP(reason->limit),
+               reason->card->spec.index);
     else
-        say(words, "lease %" PRIu64 " is ending, and nothing more can be taken out of it",
-            parent_id);
+        append(words, "lease %" PRIu64 " is ending, and nothing more can be taken out of it",
+               parent_id);
 }
 
-static void say_why_stopped(struct problem *words, const struct broker *broker,
-                            const struct lease *lease)
+static void append_why_stopped(struct text *words, const struct broker *broker,
+                               const struct lease *lease)
 {
     const struct reason *reason = &lease->reason;
     if (reason->cause == CAUSE_TIME_LIMIT) {
-        say(words, "its time of %s is up", format_duration_exact(reason->limit).text);
+        append(words, "its time of %s is up", format_duration_exact(reason->limit).text);
     } else if (reason->cause == CAUSE_OVER_LEASE) {
-        say(words, "it holds %s, which is over its lease of %s", SIZE_UP(reason->requested),
-            SIZE(reason->limit));
+        append(words, "it holds %s, which is over its lease of %s", SIZE_UP(reason->requested),
+               SIZE(reason->limit));
     } else if (reason->cause == CAUSE_IDLE) {
-        say(words, "it ran nothing on the GPU for %s, while another request waited for its memory",
-            format_duration(reason->requested).text);
+        append(words,
+               "it ran nothing on the GPU for %s, while another request waited for its memory",
+               format_duration(reason->requested).text);
     } else if (reason->cause == CAUSE_FORCED && reason->id != UNKNOWN_UID) {
-        say_user(words, broker, reason->id);
-        say(words, " released it with --force");
+        append_user(words, broker, reason->id);
+        append(words, " released it with --force");
     } else if (reason->cause == CAUSE_FORCED) {
-        say(words, "it was released with --force");
+        append(words, "it was released with --force");
     }
 }
 
-struct problem word_reason(const struct broker *broker, const struct lease *lease)
+struct text describe_reason(const struct broker *broker, const struct lease *lease)
 {
-    struct problem words = {""};
+    struct text words = {""};
     if (lease->granted_ms) {
-        say_why_stopped(&words, broker, lease);
+        append_why_stopped(&words, broker, lease);
     } else if (lease->outcome == OUTCOME_REFUSED) {
-        say_why_refused(&words, broker, lease);
+        append_why_refused(&words, broker, lease);
     } else if (lease->outcome == OUTCOME_CANCELLED) {
-        say(&words, "request %" PRIu64 " was cancelled while it waited", lease->id);
+        append(&words, "request %" PRIu64 " was cancelled while it waited", lease->id);
     } else if (lease->reason.cause == CAUSE_STORE) {
-        say(&words, "nothing can be granted, because the broker's database failed: %s",
-            store_error(broker->store));
+        append(&words, "nothing can be granted, because the broker's database failed: %s",
+               store_error(broker->store));
     } else {
         if (lease->outcome == OUTCOME_BUSY)
-            say(&words, "%s cannot be granted now: ", word_size(lease).text);
+            append(&words, "%s cannot be granted now: ", describe_size(lease).text);
         else if (lease->outcome == OUTCOME_TIMED_OUT)
-            say(&words, "gave up on %s after %s: ", word_size(lease).text,
-                format_duration(lease->request.wait_ms).text);
-        say_why_waiting(&words, broker, lease);
+            append(&words, "gave up on %s after %s: ", describe_size(lease).text,
+                   format_duration(lease->request.wait_ms).text);
+        append_why_waiting(&words, broker, lease);
     }
     return words;
 }
 
-struct problem word_in_use(const struct lease *lease)
+struct text describe_in_use(const struct lease *lease)
 {
-    struct problem words = {""};
-    say(&words, "lease %" PRIu64 " is in use by ", lease->id);
+    struct text words = {""};
+    append(&words, "lease %" PRIu64 " is in use by ", lease->id);
     if (lease->request.kind == KIND_RESERVATION)
-        say(&words, "a running job");
+        append(&words, "a running job");
     else if (lease->holders)
-        say(&words, "%sprocess %" PRIu32, lease->request.kind == KIND_JOB ? "a running job, " : "",
-            lease->holders->prev->process.pid);
+        append(&words, "%sprocess %" PRIu32,
+               lease->request.kind == KIND_JOB ? "a running job, " : "",
+               lease->holders->prev->process.pid);
     else
-        say(&words, "a buffer");
-    say(&words, ": add --force to end that");
+        append(&words, "a buffer");
+    append(&words, ": add --force to end that");
     return words;
 }

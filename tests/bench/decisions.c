@@ -37,10 +37,10 @@ static void submit(void)
 static bool answer(struct card *card)
 {
     struct report report = {.traits = card->traits, .sample.steady = true};
-    if (!ledger_next_order(ledger, card, &report.order))
+    if (!ledger_next_task(ledger, card, &report.task))
         return false;
     int64_t start_ns = now_ns();
-    report.held_bytes = report.order.hold_bytes;
+    report.held_bytes = report.task.hold_bytes;
     report.sample.free_bytes = card->traits.usable_bytes - report.held_bytes;
     ledger_report(ledger, card, &report);
     untimed_ns += now_ns() - start_ns;

@@ -75,7 +75,7 @@ static struct broker new_broker(void)
     REQUIRE(broker.ledger && broker.store && broker.directory);
     ledger_add_card(broker.ledger, &(struct card_spec){"GPU-0", "small", 0, 8 * GIB, MIB, false});
     ledger_add_card(broker.ledger, &(struct card_spec){"GPU-1", "large", 1, 24 * GIB, MIB, true});
-    ledger_decide_ideally(broker.ledger);
+    ledger_decide_on_ideal_cards(broker.ledger);
     return broker;
 }
 
@@ -99,7 +99,7 @@ static ProtobufCBinaryData message_for(const struct slot *slot)
 static bool turn(struct broker *broker, struct journal *journal, struct call *call)
 {
     call_act(broker, call);
-    ledger_decide_ideally(broker->ledger);
+    ledger_decide_on_ideal_cards(broker->ledger);
     journal_commit(journal, broker);
     REQUIRE(!broker->store_is_behind);
     bool answered = call_answer(broker, call);

@@ -11,30 +11,30 @@ void books_expect_return(struct ledger *ledger, struct share *share, int64_t byt
 void books_checkpoint(struct ledger *ledger, struct lease *lease);
 
 /* escrow.c */
-int64_t target_bytes(const struct card *card);
-void concede(struct card *card);
-bool hold_is_in_surplus(const struct card *card);
-bool hold_covers_leases(const struct card *card);
-bool hold_has_let_go(const struct card *card, uint64_t since_at);
+int64_t escrow_target_bytes(const struct card *card);
+void escrow_concede(struct card *card);
+bool escrow_is_in_surplus(const struct card *card);
+bool escrow_covers_leases(const struct card *card);
+bool escrow_has_made_way(const struct card *card, uint64_t since_at);
 
 /* quota.c */
 
 /* What counts against a quota. */
-enum holding {
-    HOLDING_NOTHING,
-    HOLDING_PINNED, /* only what would stay if all who are not stuck had left */
-    HOLDING_NOW,
-    HOLDING_WANTED, /* and what paused jobs wait for */
+enum counting {
+    COUNT_NOTHING,
+    COUNT_PINNED, /* only what would stay if all who are not stuck had left */
+    COUNT_HELD,
+    COUNT_HELD_AND_WANTED, /* and what paused jobs wait for */
 };
 
 void quota_resolve(const struct ledger *ledger, struct user *user);
-int64_t quota_room_bytes(const struct ledger *ledger, const struct user *user, enum holding holding,
-                         struct reason *tightest);
+int64_t quota_free_bytes(const struct ledger *ledger, const struct user *user,
+                         enum counting counting, struct reason *tightest);
 
 /* fairshare.c */
 void fairshare_accrue(const struct ledger *ledger, struct user *user);
 void fairshare_note_lease(struct ledger *ledger, int64_t held_ms);
-double fairshare_standing(const struct ledger *ledger, struct user *user);
+double fairshare_weighted_usage(const struct ledger *ledger, struct user *user);
 
 /* estimate.c */
 bool estimates_attach(struct ledger *ledger, struct lease *lease);

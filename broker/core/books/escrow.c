@@ -1,7 +1,7 @@
 /* How much escrow the books call for on a card, and whether the broker holds it. */
 #include "books.h"
 
-static int64_t whole_chunks(int64_t bytes)
+static int64_t round_down_to_chunks(int64_t bytes)
 {
     return most(0, bytes) / CHUNK_BYTES * CHUNK_BYTES;
 }
@@ -9,13 +9,14 @@ static int64_t whole_chunks(int64_t bytes)
 /* What is not drawn, as the books have it. */
 static int64_t unspent_bytes(const struct card *card)
 {
-    return card->traits.usable_bytes - card->spent_bytes - card->cushion_bytes;
+    return card->traits.usable_bytes - card->spent_bytes - card->extra_margin_bytes;
 }
 
 /* Enough chunks to cover the leases. The last may reach into the headroom, but not into a draw. */
-static int64_t owed_chunks(const struct card *card)
+static int64_t owed_chunk_bytes(const struct card *card)
 {
-    return least(round_up(card->owed_bytes, CHUNK_BYTES), whole_chunks(unspent_bytes(card)));
+    return least(round_up(card->owed_bytes, CHUNK_BYTES),
+                 round_down_to_chunks(unspent_bytes(card)));
 }
 
 /* With `own = all`, what the broker would hold of a card that had no outsiders. */
@@ -27,9 +28,9 @@ static int64_t spare_bytes(const struct card *card)
 }
 
 /* What outsiders have kept the broker from is theirs, so a draw is let go out of what it holds. */
-void concede(struct card *card)
+void escrow_concede(struct card *card)
 {
-    int64_t unheld_bytes = whole_chunks(spare_bytes(card) - card->held_bytes);
+    int64_t unheld_bytes = round_down_to_chunks(spare_bytes(card) - card->held_bytes);
     card->conceded_bytes = least(card->outside_bytes, most(card->conceded_bytes, unheld_bytes));
 }
 
@@ -37,41 +38,42 @@ void concede(struct card *card)
  * Outside use limits growth, and is never a reason to shrink: a greedy outsider would otherwise be
  * fed the whole card, one headroom at a time. Repaying a lease may use the headroom up.
  */
-int64_t target_bytes(const struct card *card)
+int64_t escrow_target_bytes(const struct card *card)
 {
-    int64_t owed = owed_chunks(card);
+    int64_t owed = owed_chunk_bytes(card);
     int64_t spare = spare_bytes(card);
-    int64_t wanted = most(owed, whole_chunks(spare - card->conceded_bytes));
+    int64_t wanted = most(owed, round_down_to_chunks(spare - card->conceded_bytes));
     if (card->held_bytes >= wanted)
         return wanted;
 
-    int64_t reachable = most(least(owed, whole_chunks(unspent_bytes(card) - card->outside_bytes)),
-                             whole_chunks(spare - card->outside_bytes));
+    int64_t reachable =
+        most(least(owed, round_down_to_chunks(unspent_bytes(card) - card->outside_bytes)),
+             round_down_to_chunks(spare - card->outside_bytes));
     return most(card->held_bytes, reachable);
 }
 
-bool hold_is_in_surplus(const struct card *card)
+bool escrow_is_in_surplus(const struct card *card)
 {
-    return card->held_bytes > target_bytes(card);
+    return card->held_bytes > escrow_target_bytes(card);
 }
 
 /* Whether the escrow has made way for what the books gave out at that moment. */
-bool hold_has_let_go(const struct card *card, uint64_t since_at)
+bool escrow_has_made_way(const struct card *card, uint64_t since_at)
 {
-    return card->completed_at > since_at || (!card->busy && !hold_is_in_surplus(card));
+    return card->reported_at > since_at || (!card->busy && !escrow_is_in_surplus(card));
 }
 
 /* Outside use that is not whole chunks can put the last one out of reach, with no headroom. */
-static bool hold_is_met(const struct card *card)
+static bool escrow_is_on_target(const struct card *card)
 {
-    return !card->busy && card->held_bytes >= target_bytes(card) &&
+    return !card->busy && card->held_bytes >= escrow_target_bytes(card) &&
            card->held_bytes + CHUNK_BYTES > card->owed_bytes;
 }
 
-bool hold_covers_leases(const struct card *card)
+bool escrow_covers_leases(const struct card *card)
 {
     /* An order under way may be letting go of chunks, but never of those that were owed then. */
-    int64_t sure_bytes = least(card->held_bytes, card->busy ? card->ordered_bytes : INT64_MAX);
-    return (sure_bytes >= owed_chunks(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
-           hold_is_met(card);
+    int64_t sure_bytes = least(card->held_bytes, card->busy ? card->task_hold_bytes : INT64_MAX);
+    return (sure_bytes >= owed_chunk_bytes(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
+           escrow_is_on_target(card);
 }

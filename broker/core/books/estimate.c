@@ -87,17 +87,17 @@ int64_t estimate_proven_bytes(const struct estimate *estimate)
 
 #define SPARE_BYTES (256 * MIB)
 
-static int64_t with_room(int64_t bytes)
+static int64_t with_spare(int64_t bytes)
 {
     return round_up(bytes + bytes * 15 / 100 + SPARE_BYTES, CHUNK_BYTES);
 }
 
 /* False if it taught nothing. `run` has the size that its use suggests, and a need if starved. */
-static bool learn(struct estimate *estimate, bool succeeded, struct past_run run)
+static bool record_run(struct estimate *estimate, bool succeeded, struct past_run run)
 {
     const struct past_run *best = estimate_best_run(estimate);
     if (run.needed_bytes) {
-        run.next_bytes = most(with_room(run.needed_bytes), run.lease_bytes + run.lease_bytes / 2);
+        run.next_bytes = most(with_spare(run.needed_bytes), run.lease_bytes + run.lease_bytes / 2);
         run.next_bytes = most(run.next_bytes, best ? best->next_bytes : 0);
     } else if (!run.peak_bytes) {
         return false; /* `train.py --help` says nothing about training. */
@@ -127,10 +127,10 @@ void estimates_learn(struct ledger *ledger, struct lease *lease)
 
         /* On a busy card it cannot grow, so the size must hold its processes' margins as well. */
         int64_t demand_bytes = round_up(share->peak_demand_bytes + SPARE_BYTES, CHUNK_BYTES);
-        run.next_bytes = most(run.next_bytes, most(with_room(share->peak_bytes), demand_bytes));
+        run.next_bytes = most(run.next_bytes, most(with_spare(share->peak_bytes), demand_bytes));
     }
     for (enum key_kind key = 0; key < KEY_COUNT; key++) {
-        if (lease->estimates[key] && learn(lease->estimates[key], lease->succeeded, run)) {
+        if (lease->estimates[key] && record_run(lease->estimates[key], lease->succeeded, run)) {
             mark_changed(ledger, lease, CHANGED_RECORD | CHANGED_ESTIMATES);
             ledger->recheck_queue = ledger->queue_stale = true;
         }

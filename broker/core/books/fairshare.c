@@ -9,7 +9,7 @@ static double decay(int64_t ms)
 }
 
 /* What holding `bytes` for `ms` counts for at the end of that time. */
-static double use(int64_t bytes, int64_t ms)
+static double decayed_usage(int64_t bytes, int64_t ms)
 {
     return (double)bytes * (double)USAGE_HALF_LIFE_MS / M_LN2 * (1 - decay(ms));
 }
@@ -19,7 +19,8 @@ void fairshare_accrue(const struct ledger *ledger, struct user *user)
     int64_t ms = ledger->now_ms - user->usage_ms;
     if (!ms)
         return;
-    user->usage = user->usage * decay(ms) + use(user->leased_bytes + user->outside_bytes, ms);
+    user->usage =
+        user->usage * decay(ms) + decayed_usage(user->leased_bytes + user->outside_bytes, ms);
     user->usage_ms = ledger->now_ms;
 }
 
@@ -31,7 +32,8 @@ bool ledger_recall_use(struct ledger *ledger, uint32_t uid, int64_t bytes, int64
         return false;
     until_ms = least(until_ms, ledger->now_ms);
     fairshare_accrue(ledger, user);
-    user->usage += use(bytes, most(0, until_ms - from_ms)) * decay(ledger->now_ms - until_ms);
+    user->usage +=
+        decayed_usage(bytes, most(0, until_ms - from_ms)) * decay(ledger->now_ms - until_ms);
     return true;
 }
 
@@ -44,10 +46,10 @@ void fairshare_note_lease(struct ledger *ledger, int64_t held_ms)
  * Lower goes first. What a user holds now counts as if for one more typical lease: otherwise, when
  * much is freed at once, whoever was a little behind would take all of it.
  */
-double fairshare_standing(const struct ledger *ledger, struct user *user)
+double fairshare_weighted_usage(const struct ledger *ledger, struct user *user)
 {
     fairshare_accrue(ledger, user);
     int64_t ahead_ms = most(1, (int64_t)ledger->typical_lease_ms);
-    double usage = user->usage + use(user->leased_bytes + user->outside_bytes, ahead_ms);
+    double usage = user->usage + decayed_usage(user->leased_bytes + user->outside_bytes, ahead_ms);
     return usage / (double)user->limits[FIELD_WEIGHT].value;
 }

@@ -103,53 +103,52 @@ bool user_in_group(const struct user *user, uint32_t gid)
     return false;
 }
 
-const struct rule *ledger_group_ceiling(const struct ledger *ledger, uint32_t gid)
+const struct rule *ledger_group_limit(const struct ledger *ledger, uint32_t gid)
 {
     return find_rule(ledger, SCOPE_GROUP, gid, FIELD_GROUP_MEM);
 }
 
-static int64_t held_bytes(const struct user *user, enum holding holding)
+static int64_t counted_bytes(const struct user *user, enum counting counting)
 {
-    if (holding == HOLDING_NOTHING)
+    if (counting == COUNT_NOTHING)
         return 0;
-    if (holding == HOLDING_PINNED)
+    if (counting == COUNT_PINNED)
         return user->pinned_bytes;
     return user->leased_bytes + user->outside_bytes +
-           (holding == HOLDING_WANTED ? user->wanted_bytes : 0);
+           (counting == COUNT_HELD_AND_WANTED ? user->wanted_bytes : 0);
 }
 
-static int64_t group_bytes(const struct ledger *ledger, uint32_t gid, enum holding holding)
+static int64_t group_bytes(const struct ledger *ledger, uint32_t gid, enum counting counting)
 {
     int64_t bytes = 0;
     const struct user *user;
     LL_FOREACH (ledger->users, user)
         if (user_in_group(user, gid))
-            bytes += held_bytes(user, holding);
+            bytes += counted_bytes(user, counting);
     return bytes;
 }
 
 int64_t ledger_group_bytes(const struct ledger *ledger, uint32_t gid)
 {
-    return group_bytes(ledger, gid, HOLDING_NOW);
+    return group_bytes(ledger, gid, COUNT_HELD);
 }
 
 /* How much more the user may hold, and by which rule. It is negative for one who holds too much. */
-int64_t quota_room_bytes(const struct ledger *ledger, const struct user *user, enum holding holding,
-                         struct reason *tightest)
+int64_t quota_free_bytes(const struct ledger *ledger, const struct user *user,
+                         enum counting counting, struct reason *tightest)
 {
     *tightest = (struct reason){.cause = CAUSE_QUOTA_MEM, .limit = user->limits[FIELD_MEM].value};
-    int64_t room_bytes = tightest->limit - held_bytes(user, holding);
+    int64_t free_bytes = tightest->limit - counted_bytes(user, counting);
 
     for (size_t i = 0; i < user->group_count; i++) {
-        const struct rule *ceiling = ledger_group_ceiling(ledger, user->groups[i]);
-        int64_t bytes =
-            ceiling ? ceiling->value - group_bytes(ledger, ceiling->id, holding) : NO_LIMIT;
-        if (ceiling && bytes < room_bytes) {
-            room_bytes = bytes;
+        const struct rule *limit = ledger_group_limit(ledger, user->groups[i]);
+        int64_t bytes = limit ? limit->value - group_bytes(ledger, limit->id, counting) : NO_LIMIT;
+        if (limit && bytes < free_bytes) {
+            free_bytes = bytes;
             *tightest = (struct reason){
-                .cause = CAUSE_QUOTA_GROUP_MEM, .limit = ceiling->value, .id = ceiling->id};
+                .cause = CAUSE_QUOTA_GROUP_MEM, .limit = limit->value, .id = limit->id};
         }
     }
-    tightest->available = most(0, room_bytes);
-    return room_bytes;
+    tightest->available = most(0, free_bytes);
+    return free_bytes;
 }

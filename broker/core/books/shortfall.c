@@ -21,7 +21,7 @@ void shortfall_note_draw(struct ledger *ledger, struct holder *holder, const str
         return;
     }
 
-    bool got_more = call->position.more_bytes || call->position.more_context;
+    bool got_more = call->use.more_bytes || call->use.more_context;
     if (call->refusal_state == REFUSAL_STATE_OVERCOME ||
         (call->refusal_state == REFUSAL_STATE_UNSPECIFIED && got_more)) {
         *own = (struct shortfall){0};
@@ -32,7 +32,7 @@ void shortfall_note_draw(struct ledger *ledger, struct holder *holder, const str
     own->reported = call->refusal_reported;
 
     /* The job has gone on to another program. */
-    jobs->doubtful |= call->position.more_context;
+    jobs->doubtful |= call->use.more_context;
 }
 
 /* A job that has no room for a buffer has hit its cap, as much as one that is refused a draw. */

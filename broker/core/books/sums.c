@@ -15,9 +15,10 @@ static bool has_promise(const struct lease *lease)
 static struct sums count_share(struct lease *lease, int slot)
 {
     struct share *share = &lease->shares[slot];
-    struct sums sums = {.room_bytes = share->room_bytes, .returning_bytes = share->returning_bytes};
-    int64_t own_bytes = share->stray_bytes;
-    int64_t used_bytes = share->stray_bytes;
+    struct sums sums = {.context_reserve_bytes = share->context_reserve_bytes,
+                        .returning_bytes = share->returning_bytes};
+    int64_t own_bytes = share->unjoined_bytes;
+    int64_t used_bytes = share->unjoined_bytes;
     int64_t paused_bytes = 0;
     bool may_use_all = lease->request.unheld && lease->holders;
 
@@ -26,15 +27,15 @@ static struct sums count_share(struct lease *lease, int slot)
         const struct draw *draw = &holder->draws[slot];
         own_bytes += draw->drawn_bytes;
         used_bytes += draw->in_use_bytes;
-        sums.cushion_bytes += draw->cushion_bytes;
+        sums.extra_margin_bytes += draw->extra_margin_bytes;
         may_use_all |= draw->unknown;
-        if (!draw->position.paused_bytes)
+        if (!draw->use.paused_bytes)
             continue;
 
         /* What is left of its margin goes toward what it waits for. */
         lease->paused = true;
-        paused_bytes += most(0, draw->position.used_bytes + draw->unseen_bytes +
-                                    draw->position.paused_bytes - draw->drawn_bytes);
+        paused_bytes += most(0, draw->use.used_bytes + draw->unseen_bytes + draw->use.paused_bytes -
+                                    draw->drawn_bytes);
     }
     if (lease->buffer != BUFFER_NONE)
         own_bytes = used_bytes = share->bytes;
@@ -42,7 +43,7 @@ static struct sums count_share(struct lease *lease, int slot)
 
     sums.spent_bytes = own_bytes + share->returning_bytes;
     if (lease->buffer != BUFFER_NONE)
-        sums.spent_bytes += share->room_bytes;
+        sums.spent_bytes += share->context_reserve_bytes;
 
     share->children_wanted_bytes = 0;
     const struct lease *child;
@@ -55,7 +56,7 @@ static struct sums count_share(struct lease *lease, int slot)
         share->children_wanted_bytes += part->sums.wanted_bytes;
         used_bytes += has_promise(child) ? part->used_bytes : 0;
         sums.spent_bytes += part->sums.spent_bytes;
-        sums.cushion_bytes += part->sums.cushion_bytes;
+        sums.extra_margin_bytes += part->sums.extra_margin_bytes;
         sums.returning_bytes += part->sums.returning_bytes;
     }
 
@@ -65,9 +66,10 @@ static struct sums count_share(struct lease *lease, int slot)
     share->peak_bytes = most(share->peak_bytes, used_bytes);
 
     /* A promise that had grown stands until the driver has the memory back. */
-    sums.promised_bytes = most(most(share->bytes, share->taken_bytes) + share->room_bytes,
-                               least(share->sums.promised_bytes, sums.spent_bytes));
-    sums.owed_bytes = most(0, sums.promised_bytes - sums.spent_bytes - sums.cushion_bytes);
+    sums.promised_bytes =
+        most(most(share->bytes, share->taken_bytes) + share->context_reserve_bytes,
+             least(share->sums.promised_bytes, sums.spent_bytes));
+    sums.owed_bytes = most(0, sums.promised_bytes - sums.spent_bytes - sums.extra_margin_bytes);
     sums.wanted_bytes = most(0, share->taken_bytes + paused_bytes - sums.promised_bytes);
     return sums;
 }
@@ -75,10 +77,10 @@ static struct sums count_share(struct lease *lease, int slot)
 static void add_to_card(struct card *card, const struct sums *sums, int sign)
 {
     card->promised_bytes += sign * sums->promised_bytes;
-    card->room_bytes += sign * sums->room_bytes;
+    card->context_reserve_bytes += sign * sums->context_reserve_bytes;
     card->spent_bytes += sign * sums->spent_bytes;
     card->owed_bytes += sign * sums->owed_bytes;
-    card->cushion_bytes += sign * sums->cushion_bytes;
+    card->extra_margin_bytes += sign * sums->extra_margin_bytes;
     card->returning_bytes += sign * sums->returning_bytes;
     card->wanted_bytes += sign * sums->wanted_bytes;
 }
@@ -115,7 +117,7 @@ void books_update(struct ledger *ledger, struct lease *lease)
         struct share *share = &lease->shares[slot];
         int64_t was_taken_bytes = share->taken_bytes;
         struct sums sums = booked ? count_share(lease, slot) : (struct sums){0};
-        booked_bytes += sums.promised_bytes - sums.room_bytes;
+        booked_bytes += sums.promised_bytes - sums.context_reserve_bytes;
         wanted_bytes += sums.wanted_bytes;
         if (sums.promised_bytes != share->sums.promised_bytes ||
             sums.wanted_bytes != share->sums.wanted_bytes ||
@@ -125,7 +127,7 @@ void books_update(struct ledger *ledger, struct lease *lease)
             add_to_card(share->card, &share->sums, -1);
             add_to_card(share->card, &sums, 1);
             share->card->leases += entered;
-            share->card->sole_leases += lease->request.whole ? entered : 0;
+            share->card->exclusive_leases += lease->request.whole ? entered : 0;
         }
         share->sums = sums;
     }

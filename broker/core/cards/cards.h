@@ -7,29 +7,29 @@
 #define IDLE_SAMPLE_MS SECOND_MS
 
 /* preparing.c */
-void grant_the_prepared(struct ledger *ledger);
+void grant_prepared_leases(struct ledger *ledger);
 bool is_preparing_on(const struct lease *lease, const struct card *card);
 void note_failures(struct ledger *ledger, const struct card *card, const struct report *report);
 void requeue_what_no_longer_fits(struct ledger *ledger, const struct card *card);
 
 /* reconcile.c */
-bool survey(struct ledger *ledger, struct card *card, const struct sample *sample);
-void survey_forget_outsiders(struct ledger *ledger, struct card *card);
+bool reconcile_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
+void forget_outsiders(struct ledger *ledger, struct card *card);
 
 /* draw.c */
-void draw_settle(struct ledger *ledger, struct lease *lease, struct draw *draw, int slot);
+void draw_update(struct ledger *ledger, struct lease *lease, struct draw *draw, int slot);
 
 /* health.c */
 bool health_allows_holding(const struct card *card);
 void health_update(struct ledger *ledger, struct card *card);
 int64_t health_hang_ms(const struct ledger *ledger, const struct card *card);
-void health_take_report(struct ledger *ledger, struct card *card, const struct report *report);
-void health_add_to_order(struct card *card, struct order *order);
+void health_note_report(struct ledger *ledger, struct card *card, const struct report *report);
+void health_add_to_task(struct card *card, struct task *task);
 void health_review(struct ledger *ledger);
 
-void idle_take_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
+void idle_note_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
 void idle_review(struct ledger *ledger);
 
 /* idle.c */
-void idle_take_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
+void idle_note_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
 void idle_review(struct ledger *ledger);

@@ -5,7 +5,7 @@
  * In a small lease, a few full margins would leave the next process no room for a context. A
  * learned size does not count as small: the job must have the margins that its first run had.
  */
-static int64_t margin_of(const struct ledger *ledger, const struct lease *lease, int slot)
+static int64_t margin_bytes(const struct ledger *ledger, const struct lease *lease, int slot)
 {
     int64_t bytes = lease->request.sizing == SIZING_GIVEN
                         ? lease->shares[slot].bytes
@@ -15,14 +15,14 @@ static int64_t margin_of(const struct ledger *ledger, const struct lease *lease,
 
 static int64_t needed_bytes(const struct draw *draw, const struct card *card)
 {
-    const struct position *position = &draw->position;
-    return position->used_bytes + position->more_bytes + draw->unseen_bytes +
-           (position->more_context ? card->traits.context_bytes : 0);
+    const struct memory_use *use = &draw->use;
+    return use->used_bytes + use->more_bytes + draw->unseen_bytes +
+           (use->more_context ? card->traits.context_bytes : 0);
 }
 
 /* What the job's other processes leave to this one. Past that, it is what the job can grow by. */
-static int64_t reach_bytes(const struct ledger *ledger, const struct lease *lease,
-                           const struct draw *draw, int slot, struct reason *obstacle)
+static int64_t max_draw_bytes(const struct ledger *ledger, const struct lease *lease,
+                              const struct draw *draw, int slot, struct reason *obstacle)
 {
     const struct share *share = &lease->shares[slot];
     int64_t others_bytes = share->taken_bytes - draw->drawn_bytes;
@@ -32,42 +32,41 @@ static int64_t reach_bytes(const struct ledger *ledger, const struct lease *leas
 }
 
 /* Draws what the process needs, and its margin as far as the lease reaches. */
-void draw_settle(struct ledger *ledger, struct lease *lease, struct draw *draw, int slot)
+void draw_update(struct ledger *ledger, struct lease *lease, struct draw *draw, int slot)
 {
     const struct share *share = &lease->shares[slot];
     int64_t needed = needed_bytes(draw, share->card);
-    int64_t wanted = needed ? needed + margin_of(ledger, lease, slot) : 0;
+    int64_t wanted = needed ? needed + margin_bytes(ledger, lease, slot) : 0;
     struct reason obstacle;
 
     /* What it was told that it may use stays its own until it calls again. */
     int64_t promised =
-        needed + most(0, draw->high_bytes - draw->position.used_bytes - draw->position.more_bytes);
+        needed + most(0, draw->high_bytes - draw->use.used_bytes - draw->use.more_bytes);
     draw->drawn_bytes = most(least(promised, most(needed, draw->drawn_bytes)),
-                             least(wanted, reach_bytes(ledger, lease, draw, slot, &obstacle)));
+                             least(wanted, max_draw_bytes(ledger, lease, draw, slot, &obstacle)));
     draw->unknown = false;
     draw->most_drawn_bytes = most(draw->most_drawn_bytes, draw->drawn_bytes);
     books_update(ledger, lease);
     note_allowance(ledger, lease, slot);
 }
 
-static void take_position(const struct card *card, struct draw *draw,
-                          const struct position *position)
+static void record_use(const struct card *card, struct draw *draw, const struct memory_use *use)
 {
     /* Until it spoke, all that NVML showed of it counted as unseen. */
     if (!draw->reported)
         draw->unseen_bytes = 0;
-    int64_t new_contexts = (int64_t)position->contexts - draw->position.contexts;
+    int64_t new_contexts = (int64_t)use->contexts - draw->use.contexts;
     draw->unseen_bytes = most(0, draw->unseen_bytes + new_contexts * card->traits.context_bytes);
-    if (!position->contexts) {
+    if (!use->contexts) {
         draw->unseen_bytes = 0;
         draw->listed = false;
     }
-    draw->position = *position;
+    draw->use = *use;
     draw->reported = true;
 }
 
-static void refuse(const struct ledger *ledger, struct lease *lease, struct draw *draw,
-                   struct draw_call *call)
+static void refuse_draw(const struct ledger *ledger, struct lease *lease, struct draw *draw,
+                        struct draw_call *call)
 {
     const struct share *share = &lease->shares[call->slot];
     struct reason *reason = &call->reason;
@@ -85,30 +84,29 @@ static void refuse(const struct ledger *ledger, struct lease *lease, struct draw
     reason->requested = job_bytes;
     reason->limit = ceiling.limit;
 
-    draw->position.more_bytes = 0;
-    draw->position.more_context = false;
+    draw->use.more_bytes = 0;
+    draw->use.more_context = false;
     if (!call->may_pause)
-        draw->position.paused_bytes = 0;
+        draw->use.paused_bytes = 0;
 }
 
-static void judge(struct ledger *ledger, struct lease *lease, struct holder *holder,
-                  struct draw_call *call)
+static void grant_or_refuse(struct ledger *ledger, struct lease *lease, struct holder *holder,
+                            struct draw_call *call)
 {
     struct draw *draw = &holder->draws[call->slot];
-    struct position *position = &draw->position;
-    bool asks = position->more_bytes || position->more_context;
-    int64_t reach = reach_bytes(ledger, lease, draw, call->slot, &call->reason);
+    struct memory_use *use = &draw->use;
+    bool asks = use->more_bytes || use->more_context;
+    int64_t max_bytes = max_draw_bytes(ledger, lease, draw, call->slot, &call->reason);
 
-    call->granted = !asks || needed_bytes(draw, lease->shares[call->slot].card) <= reach;
+    call->granted = !asks || needed_bytes(draw, lease->shares[call->slot].card) <= max_bytes;
     if (!call->granted)
-        refuse(ledger, lease, draw, call);
+        refuse_draw(ledger, lease, draw, call);
     shortfall_note_draw(ledger, holder, call);
 
     /* It has what it paused for, or the verdict still stands for a thread that has yet to ask. */
-    if (call->granted &&
-        (draw->deadlocked || (asks && position->more_bytes >= position->paused_bytes)))
-        position->paused_bytes = 0;
-    draw->deadlocked &= call->granted && call->position.paused_bytes > position->more_bytes;
+    if (call->granted && (draw->deadlocked || (asks && use->more_bytes >= use->paused_bytes)))
+        use->paused_bytes = 0;
+    draw->deadlocked &= call->granted && call->use.paused_bytes > use->more_bytes;
 }
 
 /* Margins stop at the end of the lease, so a learned size would show through them. */
@@ -116,7 +114,7 @@ static int64_t others_at_ceiling(const struct ledger *ledger, const struct holde
                                  const struct draw_call *call)
 {
     const struct share *share = &holder->lease->shares[call->slot];
-    int64_t margin = margin_of(ledger, holder->lease, call->slot);
+    int64_t margin = margin_bytes(ledger, holder->lease, call->slot);
     int64_t bytes = call->others_bytes;
     const struct holder *other;
     DL_FOREACH (holder->lease->holders, other) {
@@ -128,27 +126,25 @@ static int64_t others_at_ceiling(const struct ledger *ledger, const struct holde
     return bytes;
 }
 
-static void decide(struct ledger *ledger, struct lease *lease, struct holder *holder,
-                   struct draw_call *call)
+static void decide_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,
+                        struct draw_call *call)
 {
     struct share *share = &lease->shares[call->slot];
     struct draw *draw = &holder->draws[call->slot];
-    const struct position *position = &draw->position;
+    const struct memory_use *use = &draw->use;
 
-    judge(ledger, lease, holder, call);
+    grant_or_refuse(ledger, lease, holder, call);
     int64_t needed = needed_bytes(draw, share->card);
-    int64_t expected_bytes = position->used_bytes + position->more_bytes;
-    int64_t margin = margin_of(ledger, lease, call->slot);
+    int64_t expected_bytes = use->used_bytes + use->more_bytes;
+    int64_t margin = margin_bytes(ledger, lease, call->slot);
 
     int64_t others_used = share->used_bytes - draw->in_use_bytes;
-    share->peak_bytes =
-        most(share->peak_bytes, others_used + position->peak_bytes + draw->unseen_bytes);
+    share->peak_bytes = most(share->peak_bytes, others_used + use->peak_bytes + draw->unseen_bytes);
     draw->in_use_bytes = expected_bytes + draw->unseen_bytes;
-    draw->cushion_bytes = call->starved && call->granted
-                              ? needed - position->used_bytes - draw->unseen_bytes + margin
-                              : 0;
+    draw->extra_margin_bytes =
+        call->starved && call->granted ? needed - use->used_bytes - draw->unseen_bytes + margin : 0;
     draw->high_bytes = 0;
-    draw_settle(ledger, lease, draw, call->slot);
+    draw_update(ledger, lease, draw, call->slot);
     share->peak_demand_bytes =
         most(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
 
@@ -174,10 +170,10 @@ bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *hold
     struct card *card = lease->shares[call->slot].card;
     struct draw *draw = &holder->draws[call->slot];
 
-    if (!card->completed_at)
+    if (!card->reported_at)
         return false; /* Not even the size of a context is known. */
     if (call->stage == DRAW_NEW) {
-        take_position(card, draw, &call->position);
+        record_use(card, draw, &call->use);
         draw->heard_ms = ledger->now_ms;
         call->waiting_at = draw->changed_at = next_serial(ledger);
         call->stage = DRAW_MEASURING;
@@ -186,16 +182,16 @@ bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *hold
             card->sample_wanted_at = call->waiting_at;
     }
     if (call->stage == DRAW_MEASURING) {
-        if (draw->wants_measure && card->completed_at < call->waiting_at)
+        if (draw->wants_measure && card->reported_at < call->waiting_at)
             return false;
         draw->wants_measure = false;
-        int64_t before_bytes = draw->drawn_bytes + draw->cushion_bytes;
-        decide(ledger, lease, holder, call);
+        int64_t before_bytes = draw->drawn_bytes + draw->extra_margin_bytes;
+        decide_draw(ledger, lease, holder, call);
         call->waiting_at = draw->changed_at = next_serial(ledger);
-        call->stage = DRAW_LETTING_GO;
-        if (draw->drawn_bytes + draw->cushion_bytes <= before_bytes && !call->position.more_bytes &&
-            !call->position.more_context)
+        call->stage = DRAW_FREEING_ESCROW;
+        if (draw->drawn_bytes + draw->extra_margin_bytes <= before_bytes && !call->use.more_bytes &&
+            !call->use.more_context)
             return true;
     }
-    return hold_has_let_go(card, call->waiting_at);
+    return escrow_has_made_way(card, call->waiting_at);
 }

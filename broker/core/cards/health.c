@@ -12,23 +12,23 @@
 #include "cards.h"
 
 /* More than one request's tries, so that one odd request cannot condemn a card. */
-#define MOST_DRIVER_ERRORS 5
+#define MAX_DRIVER_ERRORS 5
 
 static bool keeps_failing(const struct card *card)
 {
-    return card->driver_errors >= MOST_DRIVER_ERRORS;
+    return card->driver_errors >= MAX_DRIVER_ERRORS;
 }
 
 bool health_allows_holding(const struct card *card)
 {
-    return card->completed_at && !card->hung && !card->unreadable[0] && !keeps_failing(card);
+    return card->reported_at && !card->hung && !card->unreadable[0] && !keeps_failing(card);
 }
 
-static enum health judge(const struct card *card)
+static enum health find_health(const struct card *card)
 {
     if (card->withdrawal.fatal_error[0])
         return HEALTH_BROKEN;
-    if (card->hung || !card->completed_at)
+    if (card->hung || !card->reported_at)
         return HEALTH_HUNG;
     return card->unreadable[0] || keeps_failing(card) ? HEALTH_FAILING : HEALTH_OK;
 }
@@ -39,7 +39,7 @@ void health_update(struct ledger *ledger, struct card *card)
 {
     enum health before = card->health;
     bool was_open = !card->fault[0];
-    card->health = judge(card);
+    card->health = find_health(card);
 
     if (card->health == HEALTH_BROKEN)
         SET_FAULT(card, "%s; once it is mended, an admin can run `gpubroker resume %" PRIu32 "`",
@@ -54,8 +54,7 @@ void health_update(struct ledger *ledger, struct card *card)
     else if (card->withdrawal.drained_by[0])
         SET_FAULT(card, "drained by %s", card->withdrawal.drained_by);
     else
-        SET_FAULT(card, "%s",
-                  !card->completed_at || card->vacated ? "it has not answered yet" : "");
+        SET_FAULT(card, "%s", !card->reported_at || card->vacated ? "it has not answered yet" : "");
 
     if (card->health != before || was_open != !card->fault[0])
         ledger->queue_stale = ledger->idle_stale = true;
@@ -71,7 +70,7 @@ void ledger_withdraw(struct ledger *ledger, struct card *card, const struct with
 int64_t health_hang_ms(const struct ledger *ledger, const struct card *card)
 {
     return card->busy && ledger->settings.hang_after_ms
-               ? card->ordered_ms + ledger->settings.hang_after_ms
+               ? card->task_sent_ms + ledger->settings.hang_after_ms
                : NEVER;
 }
 
@@ -86,38 +85,37 @@ static void look_for_hangs(struct ledger *ledger)
     }
 }
 
-void health_take_report(struct ledger *ledger, struct card *card, const struct report *report)
+void health_note_report(struct ledger *ledger, struct card *card, const struct report *report)
 {
-    const struct order *order = &report->order;
+    const struct task *task = &report->task;
 
     /* One late answer does not clear a card. The next must come in time. */
     if (ledger->now_ms >= health_hang_ms(ledger, card))
         card->sample_wanted_at = next_serial(ledger);
-    else if (order->sample)
+    else if (task->sample)
         card->hung = false;
 
-    if (order->sample)
+    if (task->sample)
         snprintf(card->unreadable, sizeof(card->unreadable), "%s",
                  report->faulty ? report->error : "");
-    card->vacated = order->vacate;
+    card->vacated = task->vacate;
 
-    if (report->trouble == TROUBLE_DRIVER)
+    if (report->failure == FAILURE_DRIVER)
         card->driver_errors += !keeps_failing(card);
-    else if (order->probe || order->make_id || order->vacate ||
-             report->held_bytes > card->held_bytes)
+    else if (task->probe || task->make_id || task->vacate || report->held_bytes > card->held_bytes)
         card->driver_errors = 0;
 }
 
-void health_add_to_order(struct card *card, struct order *order)
+void health_add_to_task(struct card *card, struct task *task)
 {
-    while (card->orphan_count && order->destroy_count < MAX_DESTROYS) {
-        order->destroy_ids[order->destroy_count++] = card->orphan_ids[--card->orphan_count];
-        order->sample = true;
+    while (card->orphan_count && task->destroy_count < MAX_DESTROYS) {
+        task->destroy_ids[task->destroy_count++] = card->orphan_ids[--card->orphan_count];
+        task->sample = true;
     }
-    order->vacate = card_is_withdrawn(card) && !card->leases && !card->orphan_count;
-    order->sample |= order->vacate != card->vacated;
-    order->probe = order->sample && !order->vacate && keeps_failing(card);
-    card->vacated |= order->vacate;
+    task->vacate = card_is_withdrawn(card) && !card->leases && !card->orphan_count;
+    task->sample |= task->vacate != card->vacated;
+    task->probe = task->sample && !task->vacate && keeps_failing(card);
+    card->vacated |= task->vacate;
 }
 
 /* Leaves a lease's buffer for the card's next order to destroy, whenever that may be. */
@@ -149,11 +147,11 @@ static void write_off(struct ledger *ledger, struct lease *lease, int slot)
     lease_finish_if_returned(ledger, lease);
 }
 
-static void review(struct ledger *ledger, struct card *card)
+static void review_leases(struct ledger *ledger, struct card *card)
 {
     bool dead = card->hung || card->unreadable[0];
     if (dead)
-        survey_forget_outsiders(ledger, card);
+        forget_outsiders(ledger, card);
 
     /* Ending a lease can end its parent too, which is never later in the list. */
     struct lease *lease;
@@ -175,5 +173,5 @@ void health_review(struct ledger *ledger)
     look_for_hangs(ledger);
     for (int i = 0; i < ledger->card_count; i++)
         if (ledger->cards[i].fault[0])
-            review(ledger, &ledger->cards[i]);
+            review_leases(ledger, &ledger->cards[i]);
 }

@@ -6,17 +6,18 @@
  */
 #include "cards.h"
 
-#define LITTLE_SHARE 10 /* one part in this many */
+#define LITTLE_USE_DIVISOR 10 /* one part in this many */
 #define NOTICE_EVERY_MS HOUR_MS
-#define MOST_WAITERS 1000 /* that are counted, from the head of the queue */
-#define MOST_CLAIMANTS 64 /* requests that leases are ended for, from the head of the queue */
+#define MAX_WAITERS 1000 /* that are counted, from the head of the queue */
+#define MAX_REQUESTS_TO_END_FOR \
+    64 /* requests that leases are ended for, from the head of the queue */
 
-static bool belongs_to(const struct sighting *sighting, const struct lease *lease)
+static bool belongs_to(const struct gpu_process *gpu_process, const struct lease *lease)
 {
-    for (int i = 0; i < MAX_ANCESTORS && sighting->ancestors[i]; i++)
-        if (lease_holder(lease, sighting->ancestors[i]))
+    for (int i = 0; i < MAX_ANCESTORS && gpu_process->ancestors[i]; i++)
+        if (lease_holder(lease, gpu_process->ancestors[i]))
             return true;
-    return lease_holder(lease, sighting->pid);
+    return lease_holder(lease, gpu_process->pid);
 }
 
 /* Processes that come and go between two samples are in neither, but they draw. */
@@ -33,17 +34,17 @@ static bool has_drawn_lately(const struct lease *lease, int slot)
 static bool may_have_worked(const struct lease *lease, int slot, const struct sample *sample)
 {
     bool seen = false;
-    for (size_t i = 0; i < sample->sighting_count; i++) {
-        if (!belongs_to(&sample->sightings[i], lease))
+    for (size_t i = 0; i < sample->process_count; i++) {
+        if (!belongs_to(&sample->processes[i], lease))
             continue;
-        if (sample->sightings[i].active || !sample->knows_activity)
+        if (sample->processes[i].active || !sample->knows_activity)
             return true;
         seen = true;
     }
 
     /* NVML may list its processes under other numbers, or under an MPS server's. */
     bool hidden =
-        lease->request.unheld ? sample->sighting_count > 0 : lease->shares[slot].used_bytes > 0;
+        lease->request.unheld ? sample->process_count > 0 : lease->shares[slot].used_bytes > 0;
     return (!seen && hidden) || has_drawn_lately(lease, slot);
 }
 
@@ -56,11 +57,11 @@ static bool uses_little_memory(const struct lease *lease)
         used_bytes += lease->shares[slot].used_bytes;
     }
     /* A whole card is taken for its cores, and the use of a job that cannot draw may be unknown. */
-    return used_bytes < bytes / LITTLE_SHARE && !lease->request.whole &&
+    return used_bytes < bytes / LITTLE_USE_DIVISOR && !lease->request.whole &&
            (used_bytes || !lease->request.unheld);
 }
 
-void idle_take_sample(struct ledger *ledger, struct card *card, const struct sample *sample)
+void idle_note_sample(struct ledger *ledger, struct card *card, const struct sample *sample)
 {
     struct lease *lease;
     DL_FOREACH (ledger->leases, lease) {
@@ -69,7 +70,7 @@ void idle_take_sample(struct ledger *ledger, struct card *card, const struct sam
             may_have_worked(lease, slot, sample))
             idle_note_work(ledger, lease);
     }
-    card->activity_at = card->ordered_at;
+    card->activity_at = card->task_sent_at;
     card->activity_ms = ledger->now_ms;
     ledger->idle_stale = true;
 }
@@ -110,7 +111,7 @@ static bool update_mark(struct ledger *ledger, struct lease *lease)
     return flipped;
 }
 
-static bool lacks_room(const struct lease *waiter)
+static bool lacks_memory(const struct lease *waiter)
 {
     return waiter->reason.cause == CAUSE_LEASED || waiter->reason.cause == CAUSE_OUTSIDE;
 }
@@ -118,7 +119,7 @@ static bool lacks_room(const struct lease *waiter)
 static void count_waiter(struct ledger *ledger, const struct lease *waiter)
 {
     enum cause cause = waiter->reason.cause;
-    if (!lacks_room(waiter) && cause != CAUSE_PARENT && cause != CAUSE_QUOTA_MEM &&
+    if (!lacks_memory(waiter) && cause != CAUSE_PARENT && cause != CAUSE_QUOTA_MEM &&
         cause != CAUSE_QUOTA_GROUP_MEM && cause != CAUSE_QUOTA_LEASES)
         return;
     card_set cards = ledger_cards_for(ledger, waiter);
@@ -142,7 +143,7 @@ static void add_to_loads(struct load *loads, const struct lease *lease, int sign
         struct load *load = &loads[lease->shares[slot].card->number];
         load->taken_bytes += sign * lease->shares[slot].sums.promised_bytes;
         load->leases += sign;
-        load->sole_leases += sign * lease->request.whole;
+        load->exclusive_leases += sign * lease->request.whole;
     }
 }
 
@@ -150,20 +151,20 @@ static void add_to_loads(struct load *loads, const struct lease *lease, int sign
 static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
 {
     struct load loads[MAX_GPUS];
-    struct plan plan;
+    struct placement placement;
     struct reason unused;
     card_set among;
-    if (!quota_allows(ledger, waiter, HOLDING_NOW, &among, &unused))
+    if (!quota_allows(ledger, waiter, COUNT_HELD, &among, &unused))
         return;
     among &= cards_open_to(ledger, waiter);
 
     struct lease *lease;
-    view_loads(ledger, waiter, VIEW_NOW, loads);
+    compute_loads(ledger, waiter, VIEW_NOW, loads);
     DL_FOREACH (ledger->leases, lease)
         if (can_be_ended(lease) ||
             (!lease->parent && (lease->must_stop || lease->state == STATE_RELEASING)))
             add_to_loads(loads, lease, -1);
-    if (!place(ledger, waiter, loads, among, &plan))
+    if (!find_placement(ledger, waiter, loads, among, &placement))
         return;
 
     /* Those that have been warned go back last, so that the choice does not wander. */
@@ -172,7 +173,7 @@ static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
             if (!can_be_ended(lease) || (lease->idle.end_ms || lease->idle.needed_by) != warned)
                 continue;
             add_to_loads(loads, lease, 1);
-            if (place(ledger, waiter, loads, among, &plan))
+            if (find_placement(ledger, waiter, loads, among, &placement))
                 continue;
             add_to_loads(loads, lease, -1);
             lease->idle.chosen = true;
@@ -190,7 +191,7 @@ static bool is_long_ago(const struct ledger *ledger, int64_t moment_ms)
     return ledger->now_ms - moment_ms >= NOTICE_EVERY_MS;
 }
 
-static void tell_or_end(struct ledger *ledger, struct lease *lease)
+static void notify_or_end(struct ledger *ledger, struct lease *lease)
 {
     struct idleness *idle = &lease->idle;
     bool due = idle->waiters && is_long_ago(ledger, idle->notice_ms);
@@ -233,17 +234,18 @@ void idle_review(struct ledger *ledger)
 
     int claimants = 0;
     for (lease = any || news ? ledger->queue : NULL; lease; lease = lease->next) {
-        if (!lease->settled || lease->position > MOST_WAITERS)
+        if (!lease->confirmed || lease->position > MAX_WAITERS)
             continue;
         if (news)
             mark_changed(ledger, lease, CHANGED_VIEW); /* Its reason says who is idle. */
         count_waiter(ledger, lease);
-        if (ledger->settings.end_idle_after_ms && lacks_room(lease) && claimants++ < MOST_CLAIMANTS)
+        if (ledger->settings.end_idle_after_ms && lacks_memory(lease) &&
+            claimants++ < MAX_REQUESTS_TO_END_FOR)
             choose_to_end(ledger, lease);
     }
 
     /* By id, since stopping one lease can take others off the list. */
     for (lease = any ? ledger->by_id : NULL; lease; lease = lease->hh.next)
         if (lease->state == STATE_GRANTED && lease->idle.since_ms)
-            tell_or_end(ledger, lease);
+            notify_or_end(ledger, lease);
 }

@@ -5,21 +5,22 @@ static bool add_holder(struct ledger *ledger, struct lease *lease, struct open_c
 {
     const struct card *card = lease->shares[0].card;
     uint32_t pid = call->process.pid;
-    int64_t room_bytes = call->has_context_room || other_buffer_on(ledger, lease, pid, card)
-                             ? 0
-                             : card->traits.context_bytes;
-    int64_t new_bytes = room_bytes - (lease->parent ? 0 : context_credit(card, pid, room_bytes));
+    int64_t reserve_bytes = call->has_context_reserve || find_other_buffer(ledger, lease, pid, card)
+                                ? 0
+                                : card->traits.context_bytes;
+    int64_t new_bytes =
+        reserve_bytes - (lease->parent ? 0 : context_credit(card, pid, reserve_bytes));
 
     struct reason obstacle;
-    if (new_bytes && new_bytes > card_room_to_grow(ledger, lease, 0, &obstacle)) {
+    if (new_bytes && new_bytes > card_growth_bytes(ledger, lease, 0, &obstacle)) {
         call->refusal = obstacle;
-        call->refusal.requested = room_bytes;
+        call->refusal.requested = reserve_bytes;
         return false;
     }
-    struct holder *holder = ledger_adopt(ledger, lease, call->process, false);
+    struct holder *holder = ledger_add_holder(ledger, lease, call->process, false);
     if (!holder)
         return false;
-    give_context_room(lease, holder, room_bytes);
+    give_context_reserve(lease, holder, reserve_bytes);
     books_update(ledger, lease);
     return true;
 }
@@ -37,7 +38,7 @@ bool ledger_open(struct ledger *ledger, struct lease *lease, struct open_call *c
         if (!lease_holder(lease, call->process.pid) && !add_holder(ledger, lease, call))
             return true;
         call->waiting_at = next_serial(ledger);
-        call->stage = OPEN_LETTING_GO;
+        call->stage = OPEN_FREEING_ESCROW;
     }
-    return hold_has_let_go(card, call->waiting_at);
+    return escrow_has_made_way(card, call->waiting_at);
 }

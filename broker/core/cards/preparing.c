@@ -1,7 +1,7 @@
 /* Leases that are admitted, and wait for their cards to deliver the memory. */
 #include "cards.h"
 
-#define MOST_FAILURES 3
+#define MAX_FAILURES 3
 
 static bool is_prepared(const struct lease *lease)
 {
@@ -10,18 +10,18 @@ static bool is_prepared(const struct lease *lease)
     FOR_EACH_SLOT (slot, lease) {
         const struct card *card = lease->shares[slot].card;
         if (lease->request.unheld
-                ? card->sampled_at < lease->admitted_at || hold_is_in_surplus(card)
-                : !hold_covers_leases(card))
+                ? card->sampled_at < lease->admitted_at || escrow_is_in_surplus(card)
+                : !escrow_covers_leases(card))
             return false;
     }
     return true;
 }
 
-void grant_the_prepared(struct ledger *ledger)
+void grant_prepared_leases(struct ledger *ledger)
 {
     struct lease *lease;
     struct lease *next;
-    DL_FOREACH_SAFE2 (ledger->in_transit, lease, next, next_unsteady)
+    DL_FOREACH_SAFE2 (ledger->in_transit, lease, next, next_pending)
         if (lease->state == STATE_PREPARING && is_prepared(lease))
             lease_grant(ledger, lease);
 }
@@ -33,13 +33,13 @@ bool is_preparing_on(const struct lease *lease, const struct card *card)
 
 /* The driver can refuse memory that it reports free, so a few tries come before the queue. */
 static void note_failure(struct ledger *ledger, const struct card *card, struct lease *lease,
-                         enum trouble trouble)
+                         enum failure failure)
 {
     struct reason reason = {.cause = CAUSE_DRIVER, .card = card};
-    if (++lease->failures < MOST_FAILURES)
+    if (++lease->failures < MAX_FAILURES)
         return;
     lease->reason = reason;
-    if (trouble == TROUBLE_DRIVER) {
+    if (failure == FAILURE_DRIVER) {
         lease_end(ledger, lease, OUTCOME_FAILED);
         return;
     }
@@ -53,20 +53,20 @@ void note_failures(struct ledger *ledger, const struct card *card, const struct 
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->leases, lease, next) {
-        bool affected = report->order.make_id ? lease->id == report->order.make_id
-                                              : lease->request.kind != KIND_BUFFER;
+        bool affected = report->task.make_id ? lease->id == report->task.make_id
+                                             : lease->request.kind != KIND_BUFFER;
         if (affected && is_preparing_on(lease, card) && !is_prepared(lease))
-            note_failure(ledger, card, lease, report->trouble);
+            note_failure(ledger, card, lease, report->failure);
     }
 }
 
 /* An outsider may have come between the admission and the sample. The latest admitted go back. */
 void requeue_what_no_longer_fits(struct ledger *ledger, const struct card *card)
 {
-    for (struct lease *lease = ledger->in_transit ? ledger->in_transit->prev_unsteady : NULL,
+    for (struct lease *lease = ledger->in_transit ? ledger->in_transit->prev_pending : NULL,
                       *earlier;
          lease; lease = earlier) {
-        earlier = lease == ledger->in_transit ? NULL : lease->prev_unsteady;
+        earlier = lease == ledger->in_transit ? NULL : lease->prev_pending;
         if (!is_preparing_on(lease, card) || lease->buffer != BUFFER_NONE)
             continue;
         bool overfull = card->promised_bytes + card->outside_bytes > leasable_bytes(card);

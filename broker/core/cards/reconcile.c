@@ -23,23 +23,23 @@ struct reading {
     struct ledger *ledger;
     struct card *card;
     const struct sample *sample;
-    struct range tenants; /* what the leases' processes hold */
+    struct range leased;  /* what the leases' processes hold */
     int64_t buffer_bytes; /* what their buffers do */
     int64_t *left_bytes;  /* for each sighting: what no lease has claimed, or UNKNOWN_BYTES */
 };
 
-static ptrdiff_t find_sighting(const struct reading *reading, uint32_t pid)
+static ptrdiff_t find_process(const struct reading *reading, uint32_t pid)
 {
-    for (size_t i = 0; i < reading->sample->sighting_count; i++)
-        if (reading->sample->sightings[i].pid == pid)
+    for (size_t i = 0; i < reading->sample->process_count; i++)
+        if (reading->sample->processes[i].pid == pid)
             return (ptrdiff_t)i;
     return -1;
 }
 
 static void add_range(struct reading *reading, int64_t low, int64_t high)
 {
-    reading->tenants.low += low;
-    reading->tenants.high += most(low, high);
+    reading->leased.low += low;
+    reading->leased.high += most(low, high);
 }
 
 /*
@@ -49,11 +49,10 @@ static void add_range(struct reading *reading, int64_t low, int64_t high)
  */
 static void infer_unseen(struct draw *draw, int64_t seen_bytes)
 {
-    const struct position *position = &draw->position;
-    int64_t told =
-        (draw->wants_measure ? position->used_bytes : draw->high_bytes) - position->managed_bytes;
+    const struct memory_use *use = &draw->use;
+    int64_t told = (draw->wants_measure ? use->used_bytes : draw->high_bytes) - use->managed_bytes;
 
-    draw->unseen_bytes = most(draw->unseen_bytes, seen_bytes - position->shared_bytes - told);
+    draw->unseen_bytes = most(draw->unseen_bytes, seen_bytes - use->shared_bytes - told);
     if (draw->wants_measure && seen_bytes > told)
         draw->unseen_bytes = least(draw->unseen_bytes, seen_bytes - most(0, told));
 }
@@ -62,10 +61,10 @@ static void read_job_process(struct reading *reading, struct lease *lease, int s
                              struct holder *holder)
 {
     struct draw *draw = &holder->draws[slot];
-    const struct position *position = &draw->position;
-    ptrdiff_t index = find_sighting(reading, holder->process.pid);
-    int64_t seen_bytes = index < 0 ? UNKNOWN_BYTES : reading->sample->sightings[index].bytes;
-    bool quiet = reading->sample->steady && draw->changed_at < reading->card->ordered_at;
+    const struct memory_use *use = &draw->use;
+    ptrdiff_t index = find_process(reading, holder->process.pid);
+    int64_t seen_bytes = index < 0 ? UNKNOWN_BYTES : reading->sample->processes[index].bytes;
+    bool quiet = reading->sample->steady && draw->changed_at < reading->card->task_sent_at;
     int64_t most_drawn_bytes = draw->most_drawn_bytes;
     draw->most_drawn_bytes = draw->drawn_bytes;
 
@@ -77,58 +76,58 @@ static void read_job_process(struct reading *reading, struct lease *lease, int s
     }
     if (index >= 0) {
         reading->left_bytes[index] = 0;
-        draw->listed |= quiet && (position->contexts || !draw->reported);
+        draw->listed |= quiet && (use->contexts || !draw->reported);
     }
 
     /* It holds memory that it drew from an earlier daemon. */
-    bool uncounted = index >= 0 && !draw->drawn_bytes && (!draw->reported || position->contexts);
+    bool uncounted = index >= 0 && !draw->drawn_bytes && (!draw->reported || use->contexts);
     draw->unknown = uncounted && seen_bytes == UNKNOWN_BYTES;
     if (uncounted && !draw->unknown)
-        draw->drawn_bytes = most(0, seen_bytes - position->shared_bytes);
+        draw->drawn_bytes = most(0, seen_bytes - use->shared_bytes);
     if (draw->unknown)
         add_range(reading, 0, lease->shares[slot].bytes);
     if (seen_bytes == UNKNOWN_BYTES) {
         bool allocating = reading->ledger->now_ms - draw->heard_ms < ALLOCATING_MS;
-        int64_t unsure_bytes = position->managed_bytes + (allocating ? position->more_bytes : 0);
+        int64_t unsure_bytes = use->managed_bytes + (allocating ? use->more_bytes : 0);
         add_range(reading, most(0, draw->in_use_bytes - unsure_bytes), most_drawn_bytes);
         return;
     }
 
-    int64_t own_bytes = most(0, seen_bytes - position->shared_bytes);
-    int64_t told_bytes = most(0, draw->low_bytes - position->managed_bytes) + draw->unseen_bytes;
-    bool exact = quiet && !position->shared_bytes && seen_bytes >= told_bytes;
+    int64_t own_bytes = most(0, seen_bytes - use->shared_bytes);
+    int64_t told_bytes = most(0, draw->low_bytes - use->managed_bytes) + draw->unseen_bytes;
+    bool exact = quiet && !use->shared_bytes && seen_bytes >= told_bytes;
     add_range(reading, own_bytes, exact ? own_bytes : most_drawn_bytes);
-    if (!quiet || (position->more_context && !draw->wants_measure))
+    if (!quiet || (use->more_context && !draw->wants_measure))
         return;
 
     infer_unseen(draw, seen_bytes);
-    draw->measured_bytes = own_bytes + position->managed_bytes;
+    draw->measured_bytes = own_bytes + use->managed_bytes;
     if (draw->wants_measure)
         return;
     draw->in_use_bytes = most(draw->measured_bytes, draw->low_bytes + draw->unseen_bytes);
-    draw_settle(reading->ledger, lease, draw, slot);
+    draw_update(reading->ledger, lease, draw, slot);
 }
 
 static void read_buffer_holder(struct reading *reading, const struct lease *lease,
                                const struct holder *holder)
 {
-    int64_t room_bytes = holder->room_bytes;
-    if (lease->parent && !room_bytes)
+    int64_t reserve_bytes = holder->context_reserve_bytes;
+    if (lease->parent && !reserve_bytes)
         return; /* It is read with its job. */
 
-    ptrdiff_t index = find_sighting(reading, holder->process.pid);
+    ptrdiff_t index = find_process(reading, holder->process.pid);
     if (index < 0) {
-        add_range(reading, 0, reading->sample->steady ? 0 : room_bytes);
+        add_range(reading, 0, reading->sample->steady ? 0 : reserve_bytes);
         return;
     }
 
     /* Whatever it holds beyond its context and its buffers is outside use like anyone's. */
-    int64_t seen_bytes = reading->sample->sightings[index].bytes;
+    int64_t seen_bytes = reading->sample->processes[index].bytes;
     int64_t context_bytes =
-        seen_bytes == UNKNOWN_BYTES ? room_bytes : least(seen_bytes, room_bytes);
-    add_range(reading, context_bytes, reading->sample->steady ? context_bytes : room_bytes);
+        seen_bytes == UNKNOWN_BYTES ? reserve_bytes : least(seen_bytes, reserve_bytes);
+    add_range(reading, context_bytes, reading->sample->steady ? context_bytes : reserve_bytes);
     int64_t mapped_bytes = lease->granted_ms ? lease->shares[0].bytes : 0;
-    reading->left_bytes[index] = most(0, reading->left_bytes[index] - room_bytes - mapped_bytes);
+    reading->left_bytes[index] = most(0, reading->left_bytes[index] - reserve_bytes - mapped_bytes);
 }
 
 static void read_buffer(struct reading *reading, const struct lease *lease)
@@ -136,7 +135,7 @@ static void read_buffer(struct reading *reading, const struct lease *lease)
     if (lease->buffer == BUFFER_MADE || lease->buffer == BUFFER_ADOPTED)
         reading->buffer_bytes += lease->shares[0].bytes;
     if (!lease->holders && lease->buffer != BUFFER_NONE)
-        add_range(reading, 0, lease->shares[0].room_bytes);
+        add_range(reading, 0, lease->shares[0].context_reserve_bytes);
 
     const struct holder *holder;
     DL_FOREACH (lease->holders, holder)
@@ -144,11 +143,12 @@ static void read_buffer(struct reading *reading, const struct lease *lease)
 }
 
 /* The job, on this card, that has the nearest of a process's ancestors. */
-static struct lease *job_above(const struct reading *reading, const struct sighting *sighting)
+static struct lease *find_ancestor_job(const struct reading *reading,
+                                       const struct gpu_process *gpu_process)
 {
-    for (int i = 0; i < MAX_ANCESTORS && sighting->ancestors[i]; i++) {
+    for (int i = 0; i < MAX_ANCESTORS && gpu_process->ancestors[i]; i++) {
         const struct holder *holder;
-        FOR_EACH_HOLDING (holder, reading->ledger, sighting->ancestors[i]) {
+        FOR_EACH_HOLDER_OF_PID (holder, reading->ledger, gpu_process->ancestors[i]) {
             struct lease *lease = holder->lease;
             if (lease->request.kind == KIND_JOB && lease->state == STATE_GRANTED &&
                 lease_slot_on(lease, reading->card) >= 0)
@@ -158,11 +158,12 @@ static struct lease *job_above(const struct reading *reading, const struct sight
     return NULL;
 }
 
-static void read_strays(struct reading *reading)
+static void read_unjoined_processes(struct reading *reading)
 {
-    for (size_t i = 0; i < reading->sample->sighting_count; i++) {
+    for (size_t i = 0; i < reading->sample->process_count; i++) {
         int64_t bytes = reading->left_bytes[i];
-        struct lease *job = bytes ? job_above(reading, &reading->sample->sightings[i]) : NULL;
+        struct lease *job =
+            bytes ? find_ancestor_job(reading, &reading->sample->processes[i]) : NULL;
         if (!job)
             continue;
         struct share *share = &job->shares[lease_slot_on(job, reading->card)];
@@ -170,16 +171,16 @@ static void read_strays(struct reading *reading)
             continue;
         reading->left_bytes[i] = 0;
         if (bytes != UNKNOWN_BYTES) {
-            share->stray_bytes += bytes;
+            share->unjoined_bytes += bytes;
             add_range(reading, bytes, bytes);
         }
     }
 }
 
-static void judge_job(struct ledger *ledger, struct lease *lease, int slot)
+static void check_over_lease(struct ledger *ledger, struct lease *lease, int slot)
 {
     struct share *share = &lease->shares[slot];
-    int64_t measured_bytes = share->stray_bytes;
+    int64_t measured_bytes = share->unjoined_bytes;
     const struct holder *holder;
     DL_FOREACH (lease->holders, holder)
         measured_bytes += holder->draws[slot].measured_bytes;
@@ -208,7 +209,7 @@ static void read_leases(struct reading *reading)
         int slot = lease_slot_on(lease, reading->card);
         if (slot < 0)
             continue;
-        lease->shares[slot].stray_bytes = 0;
+        lease->shares[slot].unjoined_bytes = 0;
         if (lease->request.kind == KIND_BUFFER) {
             read_buffer(reading, lease);
         } else if (lease->state == STATE_GRANTED) {
@@ -217,7 +218,7 @@ static void read_leases(struct reading *reading)
                 read_job_process(reading, lease, slot, holder);
         }
     }
-    read_strays(reading);
+    read_unjoined_processes(reading);
 
     DL_FOREACH (ledger->leases, lease) {
         int slot = lease_slot_on(lease, reading->card);
@@ -225,7 +226,7 @@ static void read_leases(struct reading *reading)
             continue;
         if (lease->request.kind == KIND_JOB) {
             books_update(ledger, lease);
-            judge_job(ledger, lease, slot);
+            check_over_lease(ledger, lease, slot);
         }
         books_checkpoint(ledger, lease);
 
@@ -237,7 +238,7 @@ static void read_leases(struct reading *reading)
 }
 
 /* Memory comes back in about the order in which it was let go, so the latest are still out. */
-static void share_out_lingering(struct ledger *ledger, struct card *card, int64_t lingering_bytes)
+static void attribute_lingering(struct ledger *ledger, struct card *card, int64_t lingering_bytes)
 {
     for (uint64_t before_at = UINT64_MAX;;) {
         struct lease *latest = NULL;
@@ -255,7 +256,7 @@ static void share_out_lingering(struct ledger *ledger, struct card *card, int64_
         if (!share)
             return;
         before_at = share->returning_at;
-        if (share->returning_at > card->ordered_at)
+        if (share->returning_at > card->task_sent_at)
             continue; /* The sample may be from before it was let go. */
 
         bool given_up = ledger->now_ms - share->returning_ms >= RETURN_MS;
@@ -271,7 +272,7 @@ static void share_out_lingering(struct ledger *ledger, struct card *card, int64_
 static bool asks_for_buffer(const struct ledger *ledger, uint32_t pid)
 {
     const struct holder *holder;
-    FOR_EACH_HOLDING (holder, ledger, pid)
+    FOR_EACH_HOLDER_OF_PID (holder, ledger, pid)
         if (holder->lease->request.kind == KIND_BUFFER)
             return true;
     return false;
@@ -299,27 +300,27 @@ static bool same_outsiders(const struct card *card, const struct outsider *outsi
 }
 
 /* Takes over `outsiders`, which has room for every sighting. */
-static void name_outsiders(const struct reading *reading, struct outsider *outsiders)
+static void list_outsiders(const struct reading *reading, struct outsider *outsiders)
 {
     struct ledger *ledger = reading->ledger;
     struct card *card = reading->card;
     int64_t uncharged_bytes = card->outside_bytes;
     size_t count = 0;
 
-    for (size_t i = 0; card->outside_bytes && i < reading->sample->sighting_count; i++) {
-        const struct sighting *sighting = &reading->sample->sightings[i];
+    for (size_t i = 0; card->outside_bytes && i < reading->sample->process_count; i++) {
+        const struct gpu_process *gpu_process = &reading->sample->processes[i];
         int64_t bytes = least(reading->left_bytes[i], card->outside_bytes);
         if (!bytes)
             continue;
 
         /* A context is off the quota for one who holds a buffer, so also for one who asks. */
         int64_t charged =
-            bytes - (asks_for_buffer(ledger, sighting->pid) ? card->traits.context_bytes : 0);
-        if (sighting->uid == UNKNOWN_UID || !ledger_user(ledger, sighting->uid))
+            bytes - (asks_for_buffer(ledger, gpu_process->pid) ? card->traits.context_bytes : 0);
+        if (gpu_process->uid == UNKNOWN_UID || !ledger_user(ledger, gpu_process->uid))
             charged = 0;
         charged = clamp(charged, 0, uncharged_bytes);
         uncharged_bytes -= charged;
-        outsiders[count++] = (struct outsider){sighting->pid, sighting->uid, bytes, charged};
+        outsiders[count++] = (struct outsider){gpu_process->pid, gpu_process->uid, bytes, charged};
     }
 
     if (!same_outsiders(card, outsiders, count))
@@ -331,14 +332,14 @@ static void name_outsiders(const struct reading *reading, struct outsider *outsi
     charge_outsiders(ledger, card, 1);
 }
 
-static void read_the_rest(const struct reading *reading)
+static void read_outside_use(const struct reading *reading)
 {
     struct ledger *ledger = reading->ledger;
     struct card *card = reading->card;
     int64_t listed_bytes = 0;
     bool unmeasured = false;
-    for (size_t i = 0; i < reading->sample->sighting_count; i++) {
-        if (reading->sample->sightings[i].uid == UNKNOWN_UID)
+    for (size_t i = 0; i < reading->sample->process_count; i++) {
+        if (reading->sample->processes[i].uid == UNKNOWN_UID)
             continue;
         listed_bytes += most(0, reading->left_bytes[i]);
         unmeasured |= reading->left_bytes[i] == UNKNOWN_BYTES;
@@ -346,14 +347,14 @@ static void read_the_rest(const struct reading *reading)
 
     int64_t others_bytes = card->traits.usable_bytes - reading->sample->free_bytes -
                            card->held_bytes - reading->buffer_bytes;
-    struct range rest = {most(0, others_bytes - reading->tenants.high),
-                         most(0, others_bytes - reading->tenants.low)};
+    struct range rest = {most(0, others_bytes - reading->leased.high),
+                         most(0, others_bytes - reading->leased.low)};
 
     /* What no live process accounts for has a steady level. Above it is memory on its way back. */
     int64_t unlisted_bytes = most(0, rest.high - listed_bytes);
     if (!card->returning_bytes || unlisted_bytes < card->unlisted_bytes)
         card->unlisted_bytes = unlisted_bytes;
-    share_out_lingering(ledger, card, unlisted_bytes - card->unlisted_bytes);
+    attribute_lingering(ledger, card, unlisted_bytes - card->unlisted_bytes);
 
     int64_t rest_bytes =
         unmeasured ? rest.high : clamp(listed_bytes + card->returning_bytes, rest.low, rest.high);
@@ -363,20 +364,20 @@ static void read_the_rest(const struct reading *reading)
     card->outside_bytes = outside_bytes;
 }
 
-bool survey(struct ledger *ledger, struct card *card, const struct sample *sample)
+bool reconcile_sample(struct ledger *ledger, struct card *card, const struct sample *sample)
 {
     struct reading reading = {.ledger = ledger, .card = card, .sample = sample};
-    struct outsider *outsiders = calloc(sample->sighting_count + 1, sizeof(*outsiders));
-    reading.left_bytes = calloc(sample->sighting_count + 1, sizeof(*reading.left_bytes));
+    struct outsider *outsiders = calloc(sample->process_count + 1, sizeof(*outsiders));
+    reading.left_bytes = calloc(sample->process_count + 1, sizeof(*reading.left_bytes));
 
     /* Without memory the last figures stand until the next sample. */
     bool ok = outsiders && reading.left_bytes;
     if (ok) {
-        for (size_t i = 0; i < sample->sighting_count; i++)
-            reading.left_bytes[i] = sample->sightings[i].bytes;
+        for (size_t i = 0; i < sample->process_count; i++)
+            reading.left_bytes[i] = sample->processes[i].bytes;
         read_leases(&reading);
-        read_the_rest(&reading);
-        name_outsiders(&reading, outsiders);
+        read_outside_use(&reading);
+        list_outsiders(&reading, outsiders);
     } else {
         free(outsiders);
     }
@@ -385,7 +386,7 @@ bool survey(struct ledger *ledger, struct card *card, const struct sample *sampl
 }
 
 /* They cannot be seen to leave a card that does not answer, so they stop counting in quotas. */
-void survey_forget_outsiders(struct ledger *ledger, struct card *card)
+void forget_outsiders(struct ledger *ledger, struct card *card)
 {
     ledger->queue_stale |= card->outsider_count > 0;
     charge_outsiders(ledger, card, -1);

@@ -3,17 +3,19 @@
 
 #include "cards.h"
 
-static void take_buffer(struct ledger *ledger, const struct card *card, const struct report *report)
+static void record_buffer(struct ledger *ledger, const struct card *card,
+                          const struct report *report)
 {
-    struct lease *lease = ledger_find(ledger, report->order.make_id);
+    struct lease *lease = ledger_find(ledger, report->task.make_id);
     if (!lease || lease->buffer != BUFFER_MAKING || lease->shares[0].card != card)
         return; /* It is an orphan. */
-    lease->buffer = report->trouble ? BUFFER_NONE : BUFFER_MADE;
+    lease->buffer = report->failure ? BUFFER_NONE : BUFFER_MADE;
     books_update(ledger, lease);
     lease_finish_if_returned(ledger, lease);
 }
 
-static void take_condition(struct ledger *ledger, struct card *card, const struct report *report)
+static void record_card_condition(struct ledger *ledger, struct card *card,
+                                  const struct report *report)
 {
     const struct card_traits *traits = &report->traits;
     if (traits->usable_bytes != card->traits.usable_bytes ||
@@ -21,40 +23,40 @@ static void take_condition(struct ledger *ledger, struct card *card, const struc
         ledger->recheck_queue = ledger->queue_stale = true;
     card->traits = *traits;
 
-    health_take_report(ledger, card, report);
-    if (report->trouble) {
+    health_note_report(ledger, card, report);
+    if (report->failure) {
         snprintf(card->last_error, sizeof(card->last_error), "%s", report->error);
-        card->setbacks++;
-        card->retry_ms = ledger->now_ms + least(RETRY_MS * card->setbacks, IDLE_SAMPLE_MS);
-    } else if (report->order.make_id || report->held_bytes > card->held_bytes) {
-        card->setbacks = 0;
+        card->failed_tasks++;
+        card->retry_ms = ledger->now_ms + least(RETRY_MS * card->failed_tasks, IDLE_SAMPLE_MS);
+    } else if (report->task.make_id || report->held_bytes > card->held_bytes) {
+        card->failed_tasks = 0;
     }
 }
 
 void ledger_report(struct ledger *ledger, struct card *card, const struct report *report)
 {
-    take_condition(ledger, card, report);
+    record_card_condition(ledger, card, report);
     card->busy = false;
-    card->completed_at = card->ordered_at;
+    card->reported_at = card->task_sent_at;
     card->held_bytes = report->held_bytes;
     health_update(ledger, card);
-    take_buffer(ledger, card, report);
+    record_buffer(ledger, card, report);
 
-    if (report->order.sample) {
-        card->sampled_at = card->ordered_at;
+    if (report->task.sample) {
+        card->sampled_at = card->task_sent_at;
         card->sampled_ms = ledger->now_ms;
-        bool read = !report->faulty && survey(ledger, card, &report->sample);
+        bool read = !report->faulty && reconcile_sample(ledger, card, &report->sample);
         card->failed_samples = read ? 0 : card->failed_samples + 1;
-        if (read && report->order.read_activity)
-            idle_take_sample(ledger, card, &report->sample);
+        if (read && report->task.read_activity)
+            idle_note_sample(ledger, card, &report->sample);
     }
-    concede(card);
+    escrow_concede(card);
     requeue_what_no_longer_fits(ledger, card);
-    if (report->trouble)
+    if (report->failure)
         note_failures(ledger, card, report);
 
     /* Requests that are not settled may have been waiting for this sample. */
-    if (card->awaited && report->order.sample) {
+    if (card->awaited && report->task.sample) {
         card->awaited = false;
         ledger->queue_stale = true;
     }

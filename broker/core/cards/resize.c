@@ -38,15 +38,15 @@ static bool fits_card(const struct ledger *ledger, const struct lease *lease, in
     int64_t bytes = call->bytes[slot];
     int64_t in_use_bytes = bytes_in_use(lease, slot);
     struct reason reason;
-    int64_t room_bytes = card_room_to_grow(ledger, lease, slot, &reason);
+    int64_t free_bytes = card_growth_bytes(ledger, lease, slot, &reason);
 
     if (bytes < least(in_use_bytes, share->bytes)) {
         reason.cause = CAUSE_IN_USE;
         reason.limit = in_use_bytes;
     } else if (bytes > most(reason.limit, share->bytes)) {
         reason.cause = lease->parent ? CAUSE_PARENT : CAUSE_TOO_LARGE;
-        call->for_good = true;
-    } else if (bytes <= share->bytes || more_bytes(share, bytes) <= most(0, room_bytes)) {
+        call->permanent = true;
+    } else if (bytes <= share->bytes || more_bytes(share, bytes) <= most(0, free_bytes)) {
         return true;
     }
     call->refusal = reason;
@@ -64,17 +64,18 @@ static bool fits_quota(const struct ledger *ledger, const struct lease *lease,
         added_bytes += more_bytes(&lease->shares[slot], call->bytes[slot]);
     }
     struct reason reason;
-    if (added_bytes <= most(0, quota_room_to_grow(ledger, lease, &reason)))
+    if (added_bytes <= most(0, quota_growth_bytes(ledger, lease, &reason)))
         return true;
 
-    struct reason ceiling;
-    call->for_good = total_bytes > quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &ceiling);
-    call->refusal = call->for_good ? ceiling : reason;
+    struct reason limit;
+    call->permanent = total_bytes > quota_free_bytes(ledger, lease->user, COUNT_NOTHING, &limit);
+    call->refusal = call->permanent ? limit : reason;
     call->refusal.requested = total_bytes;
     return false;
 }
 
-static bool fits(const struct ledger *ledger, const struct lease *lease, struct resize_call *call)
+static bool resize_fits(const struct ledger *ledger, const struct lease *lease,
+                        struct resize_call *call)
 {
     bool fit = true;
     FOR_EACH_SLOT (slot, lease)
@@ -82,26 +83,26 @@ static bool fits(const struct ledger *ledger, const struct lease *lease, struct 
 
     /* A refusal for good says more than one for now. */
     struct resize_call quota = *call;
-    if (call->for_good || fits_quota(ledger, lease, &quota))
+    if (call->permanent || fits_quota(ledger, lease, &quota))
         return fit;
-    if (fit || quota.for_good)
+    if (fit || quota.permanent)
         *call = quota;
     return false;
 }
 
 /* As for a grant: the answer waits until the memory is held, and an outsider may come first. */
-static bool is_held_or_taken_back(struct ledger *ledger, struct lease *lease,
-                                  struct resize_call *call)
+static bool is_held_or_undone(struct ledger *ledger, struct lease *lease, struct resize_call *call)
 {
     bool held = true;
     FOR_EACH_SLOT (slot, lease) {
         const struct card *card = lease->shares[slot].card;
-        if (call->bytes[slot] <= call->old_bytes[slot] || lease->parent || hold_covers_leases(card))
+        if (call->bytes[slot] <= call->old_bytes[slot] || lease->parent ||
+            escrow_covers_leases(card))
             continue;
         held = false;
         struct reason reason;
-        bool overfull = card_room_to_grow(ledger, lease, slot, &reason) < 0;
-        if (overfull || card->fault[0] || card->setbacks > 1) {
+        bool overfull = card_growth_bytes(ledger, lease, slot, &reason) < 0;
+        if (overfull || card->fault[0] || card->failed_tasks > 1) {
             call->refusal = reason;
             call->refusal.cause = overfull ? reason.cause : CAUSE_DRIVER;
             call->refusal.requested = call->bytes[slot];
@@ -126,10 +127,10 @@ bool ledger_resize(struct ledger *ledger, struct lease *lease, struct resize_cal
                 return false;
             call->old_bytes[slot] = lease->shares[slot].bytes;
         }
-        if (!fits(ledger, lease, call))
+        if (!resize_fits(ledger, lease, call))
             return true;
         set_sizes(ledger, lease, call->bytes);
         call->stage = RESIZE_HOLDING;
     }
-    return is_held_or_taken_back(ledger, lease, call);
+    return is_held_or_undone(ledger, lease, call);
 }

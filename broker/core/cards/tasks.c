@@ -10,23 +10,24 @@
 #define FRESH_MS 50
 #define EAGER_SAMPLE_MS 200
 
-static void order_destroys(struct ledger *ledger, const struct card *card, struct order *order)
+static void add_buffers_to_destroy(struct ledger *ledger, const struct card *card,
+                                   struct task *task)
 {
     struct lease *lease;
     FOR_EACH_IN_TRANSIT (lease, ledger) {
         struct share *share = &lease->shares[0];
         if (lease->state != STATE_RELEASING || lease->buffer != BUFFER_MADE ||
-            share->card != card || order->destroy_count == MAX_DESTROYS)
+            share->card != card || task->destroy_count == MAX_DESTROYS)
             continue;
-        order->destroy_ids[order->destroy_count++] = lease->id;
+        task->destroy_ids[task->destroy_count++] = lease->id;
         lease->buffer = BUFFER_NONE;
-        books_expect_return(ledger, share, share->bytes + share->room_bytes);
+        books_expect_return(ledger, share, share->bytes + share->context_reserve_bytes);
         books_update(ledger, lease);
     }
 }
 
 /* Returns the first buffer that is still to be made, and asks for the samples that grants await. */
-static struct lease *look_over_preparing(const struct ledger *ledger, struct card *card)
+static struct lease *scan_preparing_leases(const struct ledger *ledger, struct card *card)
 {
     struct lease *unmade = NULL;
     struct lease *lease;
@@ -41,7 +42,7 @@ static struct lease *look_over_preparing(const struct ledger *ledger, struct car
     return unmade;
 }
 
-int64_t ledger_next_order_ms(const struct ledger *ledger, const struct card *card)
+int64_t ledger_next_task_ms(const struct ledger *ledger, const struct card *card)
 {
     if (card->busy)
         return NEVER;
@@ -60,40 +61,41 @@ int64_t ledger_next_order_ms(const struct ledger *ledger, const struct card *car
     return card->sampled_ms + interval_ms;
 }
 
-bool ledger_next_order(struct ledger *ledger, struct card *card, struct order *order)
+bool ledger_next_task(struct ledger *ledger, struct card *card, struct task *task)
 {
     if (card->busy)
         return false;
-    *order = (struct order){0};
-    order_destroys(ledger, card, order);
-    order->may_measure = !card->spent_bytes;
+    *task = (struct task){0};
+    add_buffers_to_destroy(ledger, card, task);
+    task->may_measure = !card->spent_bytes;
 
-    struct lease *unmade = look_over_preparing(ledger, card);
+    struct lease *unmade = scan_preparing_leases(ledger, card);
     bool may_try =
         health_allows_holding(card) && !card->orphan_count && ledger->now_ms >= card->retry_ms;
-    bool wants_more = may_try && (unmade || target_bytes(card) > card->held_bytes);
+    bool wants_more = may_try && (unmade || escrow_target_bytes(card) > card->held_bytes);
     bool fresh =
-        card->sampled_at == card->completed_at && ledger->now_ms - card->sampled_ms <= FRESH_MS;
+        card->sampled_at == card->reported_at && ledger->now_ms - card->sampled_ms <= FRESH_MS;
 
     if (wants_more && fresh && unmade) {
-        order->make_id = unmade->id;
-        order->make_bytes = unmade->shares[0].bytes;
+        task->make_id = unmade->id;
+        task->make_bytes = unmade->shares[0].bytes;
         unmade->buffer = BUFFER_MAKING;
         books_update(ledger, unmade);
     }
     bool grows = wants_more && fresh && !unmade;
-    order->hold_bytes = least(target_bytes(card), card->held_bytes + (grows ? STEP_BYTES : 0));
-    order->sample = wants_more || card->sample_wanted_at > card->sampled_at ||
-                    ledger->now_ms >= ledger_next_order_ms(ledger, card);
-    health_add_to_order(card, order);
-    order->read_activity = order->sample && card->leases && ledger->settings.idle_after_ms &&
-                           ledger->now_ms - card->activity_ms >= IDLE_SAMPLE_MS;
-    if (!order->sample && order->hold_bytes == card->held_bytes)
+    task->hold_bytes =
+        least(escrow_target_bytes(card), card->held_bytes + (grows ? STEP_BYTES : 0));
+    task->sample = wants_more || card->sample_wanted_at > card->sampled_at ||
+                   ledger->now_ms >= ledger_next_task_ms(ledger, card);
+    health_add_to_task(card, task);
+    task->read_activity = task->sample && card->leases && ledger->settings.idle_after_ms &&
+                          ledger->now_ms - card->activity_ms >= IDLE_SAMPLE_MS;
+    if (!task->sample && task->hold_bytes == card->held_bytes)
         return false;
 
     card->busy = true;
-    card->ordered_at = next_serial(ledger);
-    card->ordered_bytes = order->hold_bytes;
-    card->ordered_ms = ledger->now_ms;
+    card->task_sent_at = next_serial(ledger);
+    card->task_hold_bytes = task->hold_bytes;
+    card->task_sent_ms = ledger->now_ms;
     return true;
 }

@@ -1,20 +1,20 @@
 /* Emptying cards for a request that has run out of patience. */
 #include "fit.h"
 
-static void close_cards(struct ledger *ledger, const struct lease *lease, card_set cards,
-                        int64_t horizon_ms)
+static void mark_kept(struct ledger *ledger, const struct lease *lease, card_set cards,
+                      int64_t kept_from_ms)
 {
     for (int i = 0; i < ledger->card_count; i++) {
         struct card *card = &ledger->cards[i];
-        if (cards & CARD_BIT(i) && horizon_ms < card->horizon_ms) {
-            card->horizon_ms = horizon_ms;
-            card->draining_for = lease->id;
+        if (cards & CARD_BIT(i) && kept_from_ms < card->kept_from_ms) {
+            card->kept_from_ms = kept_from_ms;
+            card->kept_for = lease->id;
         }
     }
 }
 
 /* Takes out of `loads` the leases that end next after `after_ms`, and returns when that is. */
-static int64_t pass_next_end(const struct ledger *ledger, struct load *loads, int64_t after_ms)
+static int64_t remove_next_to_end(const struct ledger *ledger, struct load *loads, int64_t after_ms)
 {
     int64_t next_ms = NEVER;
     const struct lease *lease;
@@ -31,7 +31,7 @@ static int64_t pass_next_end(const struct ledger *ledger, struct load *loads, in
             struct load *load = &loads[lease->shares[slot].card->number];
             load->taken_bytes -= lease->shares[slot].sums.promised_bytes;
             load->leases--;
-            load->sole_leases -= lease->request.whole;
+            load->exclusive_leases -= lease->request.whole;
         }
     }
     return next_ms;
@@ -42,27 +42,27 @@ static int64_t pass_next_end(const struct ledger *ledger, struct load *loads, in
  * still take what will be gone by then. Otherwise every card that could take it drains: picking one
  * might pick the one whose job never ends. It returns the cards that could take it.
  */
-card_set drain_for(struct ledger *ledger, const struct lease *lease, card_set among)
+card_set keep_cards(struct ledger *ledger, const struct lease *lease, card_set among)
 {
     struct load loads[MAX_GPUS];
-    struct plan plan;
+    struct placement placement;
 
-    view_loads(ledger, lease, VIEW_NO_LEASES, loads);
-    if (!place(ledger, lease, loads, among, &plan))
+    compute_loads(ledger, lease, VIEW_NO_LEASES, loads);
+    if (!find_placement(ledger, lease, loads, among, &placement))
         return 0; /* Outsiders are in its way, and draining would not move them. */
     card_set candidates = cards_that_fit(ledger, lease, loads, among);
 
-    view_loads(ledger, lease, VIEW_NOW, loads);
+    compute_loads(ledger, lease, VIEW_NOW, loads);
     for (int64_t at_ms = ledger->now_ms - 1; at_ms != NEVER;
-         at_ms = pass_next_end(ledger, loads, at_ms)) {
-        if (place(ledger, lease, loads, among, &plan)) {
+         at_ms = remove_next_to_end(ledger, loads, at_ms)) {
+        if (find_placement(ledger, lease, loads, among, &placement)) {
             card_set chosen = 0;
             FOR_EACH_SLOT (slot, lease)
-                chosen |= CARD_BIT(plan.cards[slot]);
-            close_cards(ledger, lease, chosen, at_ms);
+                chosen |= CARD_BIT(placement.cards[slot]);
+            mark_kept(ledger, lease, chosen, at_ms);
             return candidates;
         }
     }
-    close_cards(ledger, lease, candidates, ledger->now_ms);
+    mark_kept(ledger, lease, candidates, ledger->now_ms);
     return candidates;
 }

@@ -58,7 +58,7 @@ static void find_rising_order(const int *keys, int count, int *order)
 
 /* `order[position]` is the slot of the plan whose card belongs there. */
 static void choose_order(const struct ledger *ledger, const struct lease *lease,
-                         const struct plan *plan, int *order)
+                         const struct placement *placement, int *order)
 {
     const struct request *request = &lease->request;
     bool by_list = list_fixes_order(ledger, request) && !lists_cards_by_index(ledger, request);
@@ -67,8 +67,8 @@ static void choose_order(const struct ledger *ledger, const struct lease *lease,
     int keys[MAX_LEASE_GPUS];
     FOR_EACH_SLOT (slot, lease)
         keys[slot] = by_reservation
-                         ? lease_slot_on(lease->parent, &ledger->cards[plan->cards[slot]])
-                         : place_in_list(ledger, request, plan->cards[slot]);
+                         ? lease_slot_on(lease->parent, &ledger->cards[placement->cards[slot]])
+                         : place_in_list(ledger, request, placement->cards[slot]);
     if (by_list || by_reservation)
         find_rising_order(keys, request->count, order);
     else
@@ -76,18 +76,18 @@ static void choose_order(const struct ledger *ledger, const struct lease *lease,
 }
 
 void order_cards(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
-                 struct plan *plan)
+                 struct placement *placement)
 {
     int order[MAX_LEASE_GPUS];
-    choose_order(ledger, lease, plan, order);
+    choose_order(ledger, lease, placement, order);
 
-    struct plan ordered = *plan;
+    struct placement ordered = *placement;
     FOR_EACH_SLOT (slot, lease) {
-        int card = ordered.cards[slot] = plan->cards[order[slot]];
+        int card = ordered.cards[slot] = placement->cards[order[slot]];
         int64_t free_bytes = loads[card].capacity_bytes - loads[card].taken_bytes;
         if (!(lease->request.slots[slot].allowed & CARD_BIT(card)) ||
             lease->request.slots[slot].bytes > free_bytes)
             return;
     }
-    *plan = ordered;
+    *placement = ordered;
 }

@@ -8,7 +8,7 @@
 /* How full a card is, or would be. */
 struct load {
     int64_t capacity_bytes, taken_bytes;
-    int leases, sole_leases;
+    int leases, exclusive_leases;
     bool closed; /* it takes nothing now */
     bool absent; /* the parent has no part of it */
 };
@@ -20,46 +20,46 @@ enum view {
     VIEW_EMPTY = VIEW_NO_LEASES | VIEW_NO_OUTSIDERS,
 };
 
-struct plan {
+struct placement {
     int cards[MAX_LEASE_GPUS];
 };
 
-void view_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
-                struct load *loads);
-bool place(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
-           card_set among, struct plan *plan);
+void compute_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
+                   struct load *loads);
+bool find_placement(const struct ledger *ledger, const struct lease *lease,
+                    const struct load *loads, card_set among, struct placement *placement);
 card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
                         const struct load *loads, card_set among);
-void find_shortfall(const struct ledger *ledger, const struct lease *lease, enum view view,
+void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum view view,
                     card_set among, struct reason *reason);
 
 void size_automatically(struct ledger *ledger, struct lease *lease);
-int64_t context_room(const struct ledger *ledger, const struct lease *lease,
-                     const struct card *card);
-int64_t context_credit(const struct card *card, uint32_t pid, int64_t room_bytes);
+int64_t context_reserve_needed(const struct ledger *ledger, const struct lease *lease,
+                               const struct card *card);
+int64_t context_credit(const struct card *card, uint32_t pid, int64_t reserve_bytes);
 bool yields_to_paused(const struct ledger *ledger, const struct lease *lease);
 
 /* quota_fit.c */
-bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum holding holding,
+bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum counting counting,
                   card_set *cards, struct reason *reason);
 
 /* card_order.c */
 
 /* Puts the plan's cards in the job's order, unless a size would then not fit its card. */
 void order_cards(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
-                 struct plan *plan);
+                 struct placement *placement);
 
 /* backfill.c */
-card_set drain_for(struct ledger *ledger, const struct lease *lease, card_set among);
+card_set keep_cards(struct ledger *ledger, const struct lease *lease, card_set among);
 
 /* sizing.c */
 void size_automatically(struct ledger *ledger, struct lease *lease);
 
 /* growth.c */
 struct reason ceiling_reason(const struct ledger *ledger, const struct lease *lease, int slot);
-int64_t card_room_to_grow(const struct ledger *ledger, const struct lease *lease, int slot,
+int64_t card_growth_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
                           struct reason *reason);
-int64_t quota_room_to_grow(const struct ledger *ledger, const struct lease *lease,
+int64_t quota_growth_bytes(const struct ledger *ledger, const struct lease *lease,
                            struct reason *reason);
 int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
                            struct reason *reason);

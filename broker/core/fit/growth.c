@@ -4,50 +4,51 @@
  */
 #include "fit.h"
 
-static int64_t kept_for(uint64_t waiter_id, int64_t room_bytes, struct reason *reason)
+static int64_t unless_kept(uint64_t waiter_id, int64_t free_bytes, struct reason *reason)
 {
-    if (!waiter_id || room_bytes <= 0)
-        return room_bytes;
-    reason->cause = CAUSE_DRAINING;
+    if (!waiter_id || free_bytes <= 0)
+        return free_bytes;
+    reason->cause = CAUSE_KEPT;
     reason->lease_id = waiter_id;
     reason->available = 0;
     return 0;
 }
 
 /* Like the quota's room, this is negative when more than all is taken. */
-int64_t card_room_to_grow(const struct ledger *ledger, const struct lease *lease, int slot,
+int64_t card_growth_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
                           struct reason *reason)
 {
     const struct card *card = lease->shares[slot].card;
-    const struct share *whole = lease->parent ? parent_share(lease, slot) : NULL;
-    int64_t limit_bytes = whole ? whole->bytes : leasable_bytes(card);
-    int64_t room_bytes =
-        limit_bytes - (whole ? whole->taken_bytes : card->promised_bytes + card->outside_bytes);
+    const struct share *parent = lease->parent ? parent_share(lease, slot) : NULL;
+    int64_t limit_bytes = parent ? parent->bytes : leasable_bytes(card);
+    int64_t free_bytes =
+        limit_bytes - (parent ? parent->taken_bytes : card->promised_bytes + card->outside_bytes);
 
-    *reason = (struct reason){.cause = whole                               ? CAUSE_PARENT
+    *reason = (struct reason){.cause = parent                              ? CAUSE_PARENT
                                        : card->outside_bytes > NOISE_BYTES ? CAUSE_OUTSIDE
                                                                            : CAUSE_LEASED,
                               .limit = limit_bytes,
-                              .available = most(0, room_bytes),
+                              .available = most(0, free_bytes),
                               .card = card,
                               .slot = slot};
     if (card_is_closed_to(card, lease)) {
         reason->cause = CAUSE_DRIVER;
-        return least(0, room_bytes);
+        return least(0, free_bytes);
     }
-    if (whole)
-        return kept_for(room_held_for(ledger, lease), room_bytes, reason);
-    bool draining = !(cards_open_to(ledger, lease) & CARD_BIT(card->number));
-    return kept_for(draining ? card->draining_for : 0, room_bytes, reason);
+    if (parent)
+        return unless_kept(quota_or_parent_kept_for(ledger, lease), free_bytes, reason);
+    bool is_kept = !(cards_open_to(ledger, lease) & CARD_BIT(card->number));
+    return unless_kept(is_kept ? card->kept_for : 0, free_bytes, reason);
 }
 
-int64_t quota_room_to_grow(const struct ledger *ledger, const struct lease *lease,
+int64_t quota_growth_bytes(const struct ledger *ledger, const struct lease *lease,
                            struct reason *reason)
 {
     if (lease->parent)
         return MAX_BYTES;
-    int64_t room_bytes = quota_room_bytes(ledger, lease->user, HOLDING_NOW, reason);
-    return kept_for(room_held_for(ledger, lease), least(room_bytes, MAX_BYTES), reason);
+    int64_t free_bytes = quota_free_bytes(ledger, lease->user, COUNT_HELD, reason);
+    return unless_kept(quota_or_parent_kept_for(ledger, lease), least(free_bytes, MAX_BYTES),
+                       reason);
 }
 
 /* What stops the job for good, and at how many bytes on this card. */
@@ -61,7 +62,7 @@ struct reason ceiling_reason(const struct ledger *ledger, const struct lease *le
     if (lease->parent) {
         card = (struct reason){.cause = CAUSE_PARENT, .limit = parent_share(lease, slot)->bytes};
     } else {
-        quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &quota);
+        quota_free_bytes(ledger, lease->user, COUNT_NOTHING, &quota);
         FOR_EACH_SLOT (other, lease)
             quota.limit -= other == slot ? 0 : lease->shares[other].bytes;
     }
@@ -79,7 +80,7 @@ int64_t quota_per_card(const struct ledger *ledger, const struct lease *lease, e
     if (lease->parent)
         return MAX_BYTES;
     struct reason tightest;
-    int64_t bytes = quota_room_bytes(ledger, lease->user, HOLDING_NOTHING, &tightest);
+    int64_t bytes = quota_free_bytes(ledger, lease->user, COUNT_NOTHING, &tightest);
     if (!(view & VIEW_NO_OUTSIDERS))
         bytes -= lease->user->outside_bytes;
     return bytes / lease->request.count;
@@ -113,14 +114,14 @@ int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *leas
         return share->bytes;
 
     struct reason quota;
-    int64_t room_bytes = card_room_to_grow(ledger, lease, slot, reason);
-    int64_t quota_bytes = quota_room_to_grow(ledger, lease, &quota);
-    if (quota_bytes < room_bytes) {
-        room_bytes = quota_bytes;
+    int64_t free_bytes = card_growth_bytes(ledger, lease, slot, reason);
+    int64_t quota_bytes = quota_growth_bytes(ledger, lease, &quota);
+    if (quota_bytes < free_bytes) {
+        free_bytes = quota_bytes;
         *reason = quota;
     }
     return most(share->bytes,
-                least(lease->request.max_bytes, share->sums.promised_bytes + room_bytes));
+                least(lease->request.max_bytes, share->sums.promised_bytes + free_bytes));
 }
 
 /* What was rightly taken stays allowed until it is given back, whatever has changed since. */

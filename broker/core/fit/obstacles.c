@@ -4,7 +4,7 @@
 card_set ledger_cards_for(const struct ledger *ledger, const struct lease *lease)
 {
     struct load loads[MAX_GPUS];
-    view_loads(ledger, lease, VIEW_EMPTY, loads);
+    compute_loads(ledger, lease, VIEW_EMPTY, loads);
     return cards_that_fit(ledger, lease, loads, ALL_CARDS);
 }
 

@@ -4,14 +4,14 @@
 #include "fit.h"
 
 /* A context that the process has already made is outside use now, and will be in its room. */
-int64_t context_credit(const struct card *card, uint32_t pid, int64_t room_bytes)
+int64_t context_credit(const struct card *card, uint32_t pid, int64_t reserve_bytes)
 {
-    for (size_t i = 0; room_bytes && i < card->outsider_count; i++) {
+    for (size_t i = 0; reserve_bytes && i < card->outsider_count; i++) {
         const struct outsider *outsider = &card->outsiders[i];
         if (outsider->pid == pid)
             return least(card->outside_bytes, outsider->bytes == UNKNOWN_BYTES
-                                                  ? room_bytes
-                                                  : least(room_bytes, outsider->bytes));
+                                                  ? reserve_bytes
+                                                  : least(reserve_bytes, outsider->bytes));
     }
     return 0;
 }
@@ -26,11 +26,11 @@ bool yields_to_paused(const struct ledger *ledger, const struct lease *lease)
            !requester_holds_buffer(ledger, lease);
 }
 
-int64_t context_room(const struct ledger *ledger, const struct lease *lease,
-                     const struct card *card)
+int64_t context_reserve_needed(const struct ledger *ledger, const struct lease *lease,
+                               const struct card *card)
 {
     if (lease->request.kind != KIND_BUFFER || lease->parent ||
-        other_buffer_on(ledger, lease, requester(lease), card))
+        find_other_buffer(ledger, lease, requester_pid(lease), card))
         return 0;
     return card->traits.context_bytes;
 }
@@ -64,16 +64,16 @@ static struct load card_load(const struct ledger *ledger, const struct lease *le
                              const struct card *card, enum view view)
 {
     /* Room that the requester already has would go with its other buffers. */
-    int64_t room_bytes = view & VIEW_NO_LEASES && lease->request.kind == KIND_BUFFER
-                             ? card->traits.context_bytes
-                             : context_room(ledger, lease, card);
+    int64_t reserve_bytes = view & VIEW_NO_LEASES && lease->request.kind == KIND_BUFFER
+                                ? card->traits.context_bytes
+                                : context_reserve_needed(ledger, lease, card);
     struct load load = {
-        .capacity_bytes = most(0, leasable_bytes(card) - room_bytes),
+        .capacity_bytes = most(0, leasable_bytes(card) - reserve_bytes),
         .closed = view != VIEW_EMPTY && card_is_closed_to(card, lease),
     };
     if (!(view & VIEW_NO_OUTSIDERS)) {
         int64_t outside_bytes =
-            card->outside_bytes - context_credit(card, requester(lease), room_bytes);
+            card->outside_bytes - context_credit(card, requester_pid(lease), reserve_bytes);
         load.capacity_bytes -= outside_bytes;
 
         if (lease->request.whole && outside_bytes > tolerated_bytes(card))
@@ -84,13 +84,13 @@ static struct load card_load(const struct ledger *ledger, const struct lease *le
         if (card->wanted_bytes && yields_to_paused(ledger, lease))
             load.taken_bytes += card->wanted_bytes;
         load.leases = card->leases;
-        load.sole_leases = card->sole_leases;
+        load.exclusive_leases = card->exclusive_leases;
     }
     return load;
 }
 
-void view_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
-                struct load *loads)
+void compute_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
+                   struct load *loads)
 {
     for (int i = 0; i < ledger->card_count; i++)
         loads[i] = lease->parent ? parent_load(ledger, lease, &ledger->cards[i], view)
@@ -98,19 +98,20 @@ void view_loads(const struct ledger *ledger, const struct lease *lease, enum vie
 }
 
 /* What the request could have on the card, or -1 if it cannot go there at all. */
-static int64_t space(const struct lease *lease, const struct card *card, const struct load *load)
+static int64_t free_bytes_for(const struct lease *lease, const struct card *card,
+                              const struct load *load)
 {
     bool alone = lease->request.whole || card->traits.one_context;
-    if (load->closed || load->sole_leases || (alone && load->leases))
+    if (load->closed || load->exclusive_leases || (alone && load->leases))
         return -1;
     return load->capacity_bytes - load->taken_bytes;
 }
 
-static bool fits(const struct ledger *ledger, const struct lease *lease, int slot,
-                 const struct load *loads, int number)
+static bool fits_card(const struct ledger *ledger, const struct lease *lease, int slot,
+                      const struct load *loads, int number)
 {
     return lease->request.slots[slot].allowed & ~lease->too_small & CARD_BIT(number) &&
-           space(lease, &ledger->cards[number], &loads[number]) >=
+           free_bytes_for(lease, &ledger->cards[number], &loads[number]) >=
                most(1, lease->request.slots[slot].bytes);
 }
 
@@ -120,7 +121,7 @@ card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
     card_set cards = 0;
     for (int i = 0; i < ledger->card_count; i++)
         for (int slot = 0; among & ~cards & CARD_BIT(i) && slot < lease->request.count; slot++)
-            if (fits(ledger, lease, slot, loads, i))
+            if (fits_card(ledger, lease, slot, loads, i))
                 cards |= CARD_BIT(i);
     return cards;
 }
@@ -151,31 +152,31 @@ static bool is_better(struct score a, struct score b)
     return a.busy != b.busy ? a.busy < b.busy : a.spare_bytes < b.spare_bytes;
 }
 
-static void slots_largest_first(const struct request *request, int *order)
+static void slots_largest_first(const struct request *request, int *by_size)
 {
     for (int slot = 0; slot < request->count; slot++) {
         int i = slot;
-        for (; i > 0 && request->slots[order[i - 1]].bytes < request->slots[slot].bytes; i--)
-            order[i] = order[i - 1];
-        order[i] = slot;
+        for (; i > 0 && request->slots[by_size[i - 1]].bytes < request->slots[slot].bytes; i--)
+            by_size[i] = by_size[i - 1];
+        by_size[i] = slot;
     }
 }
 
 /* A card that fits a size fits every smaller one, so choosing for the largest first never fails
  * where another order would succeed. */
 static bool place_among(const struct ledger *ledger, const struct lease *lease,
-                        const struct load *loads, card_set among, struct plan *plan,
+                        const struct load *loads, card_set among, struct placement *placement,
                         struct score *total)
 {
-    int order[MAX_LEASE_GPUS];
-    slots_largest_first(&lease->request, order);
+    int by_size[MAX_LEASE_GPUS];
+    slots_largest_first(&lease->request, by_size);
     *total = (struct score){0};
 
     FOR_EACH_SLOT (rank, lease) {
         int best = -1;
         struct score best_score = {0};
         for (int i = 0; i < ledger->card_count; i++) {
-            if (!(among & CARD_BIT(i)) || !fits(ledger, lease, order[rank], loads, i))
+            if (!(among & CARD_BIT(i)) || !fits_card(ledger, lease, by_size[rank], loads, i))
                 continue;
             struct score score = score_card(ledger, loads, i);
             if (best < 0 || is_better(score, best_score)) {
@@ -185,7 +186,7 @@ static bool place_among(const struct ledger *ledger, const struct lease *lease,
         }
         if (best < 0)
             return false;
-        plan->cards[order[rank]] = best;
+        placement->cards[by_size[rank]] = best;
         among &= ~CARD_BIT(best);
         total->busy += best_score.busy;
         total->spare_bytes += best_score.spare_bytes;
@@ -203,11 +204,11 @@ static card_set cards_like(const struct ledger *ledger, const struct card *card)
     return cards;
 }
 
-bool place(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
-           card_set among, struct plan *plan)
+bool find_placement(const struct ledger *ledger, const struct lease *lease,
+                    const struct load *loads, card_set among, struct placement *placement)
 {
     struct score best;
-    if (!place_among(ledger, lease, loads, among, plan, &best))
+    if (!place_among(ledger, lease, loads, among, placement, &best))
         return false;
 
     /* A job on several cards runs at the pace of the slowest, so any plan of one model wins. */
@@ -217,12 +218,12 @@ bool place(const struct ledger *ledger, const struct lease *lease, const struct 
             continue;
         card_set model = among & cards_like(ledger, &ledger->cards[i]);
         among &= ~model;
-        struct plan other;
+        struct placement other;
         struct score score;
         if (place_among(ledger, lease, loads, model, &other, &score) &&
             (!of_one_model || is_better(score, best))) {
             of_one_model = true;
-            *plan = other;
+            *placement = other;
             best = score;
         }
     }
@@ -230,26 +231,26 @@ bool place(const struct ledger *ledger, const struct lease *lease, const struct 
 }
 
 /* Gives each size the roomiest card left, and describes the first that falls short. */
-void find_shortfall(const struct ledger *ledger, const struct lease *lease, enum view view,
+void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum view view,
                     card_set among, struct reason *reason)
 {
     struct load loads[MAX_GPUS];
     struct load empty[MAX_GPUS];
-    int order[MAX_LEASE_GPUS];
-    view_loads(ledger, lease, view, loads);
-    view_loads(ledger, lease, VIEW_EMPTY, empty);
-    slots_largest_first(&lease->request, order);
+    int by_size[MAX_LEASE_GPUS];
+    compute_loads(ledger, lease, view, loads);
+    compute_loads(ledger, lease, VIEW_EMPTY, empty);
+    slots_largest_first(&lease->request, by_size);
     *reason = (struct reason){0};
 
     FOR_EACH_SLOT (rank, lease) {
-        int slot = order[rank];
+        int slot = by_size[rank];
         int best = -1;
         int64_t best_bytes = 0;
         for (int i = 0; i < ledger->card_count; i++) {
             if (!(among & lease->request.slots[slot].allowed & CARD_BIT(i)) || loads[i].absent ||
-                (view != VIEW_EMPTY && !fits(ledger, lease, slot, empty, i)))
+                (view != VIEW_EMPTY && !fits_card(ledger, lease, slot, empty, i)))
                 continue;
-            int64_t bytes = space(lease, &ledger->cards[i], &loads[i]);
+            int64_t bytes = free_bytes_for(lease, &ledger->cards[i], &loads[i]);
             if (best < 0 || bytes > best_bytes) {
                 best = i;
                 best_bytes = bytes;
@@ -262,7 +263,7 @@ void find_shortfall(const struct ledger *ledger, const struct lease *lease, enum
                                       .available = rank};
             return;
         }
-        if (!fits(ledger, lease, slot, loads, best)) {
+        if (!fits_card(ledger, lease, slot, loads, best)) {
             reason->card = &ledger->cards[best];
             reason->slot = slot;
             reason->limit = empty[best].capacity_bytes;

@@ -3,16 +3,16 @@
 
 /* Whole cards have no size until they are chosen, so the quota narrows the choice instead. */
 static int64_t narrow_whole_cards(const struct ledger *ledger, const struct lease *lease,
-                                  int64_t room_bytes, card_set *cards)
+                                  int64_t free_bytes, card_set *cards)
 {
     const struct request *request = &lease->request;
     struct load loads[MAX_GPUS];
-    struct plan plan;
-    view_loads(ledger, lease, VIEW_EMPTY, loads);
+    struct placement placement;
+    compute_loads(ledger, lease, VIEW_EMPTY, loads);
 
     int64_t largest_bytes = 0;
     for (;;) {
-        if (!place(ledger, lease, loads, *cards, &plan))
+        if (!find_placement(ledger, lease, loads, *cards, &placement))
             return largest_bytes * request->count;
         const struct card *largest = NULL;
         for (int i = 0; i < ledger->card_count; i++) {
@@ -22,14 +22,14 @@ static int64_t narrow_whole_cards(const struct ledger *ledger, const struct leas
                 largest = card;
         }
         largest_bytes = largest ? leasable_bytes(largest) : 0;
-        if (!largest || largest_bytes * request->count <= room_bytes)
+        if (!largest || largest_bytes * request->count <= free_bytes)
             return largest_bytes * request->count;
         *cards &= ~CARD_BIT(largest->number);
     }
 }
 
 /* `cards` comes back as those that the request may be placed on. */
-bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum holding holding,
+bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum counting counting,
                   card_set *cards, struct reason *reason)
 {
     const struct user *user = lease->user;
@@ -37,19 +37,19 @@ bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum h
     if (lease->parent || lease->request.slurm_job_id)
         return true;
 
-    int64_t leases = holding == HOLDING_NOTHING  ? 0
-                     : holding == HOLDING_PINNED ? user->pinned_leases
-                                                 : user->leases;
+    int64_t leases = counting == COUNT_NOTHING  ? 0
+                     : counting == COUNT_PINNED ? user->pinned_leases
+                                                : user->leases;
     if (leases >= user->limits[FIELD_LEASES].value) {
         *reason = (struct reason){
             .cause = CAUSE_QUOTA_LEASES, .requested = 1, .limit = user->limits[FIELD_LEASES].value};
         return false;
     }
 
-    int64_t room_bytes = quota_room_bytes(ledger, user, holding, reason);
+    int64_t free_bytes = quota_free_bytes(ledger, user, counting, reason);
     FOR_EACH_SLOT (slot, lease)
         reason->requested += lease->request.slots[slot].bytes;
     if (lease->request.whole)
-        reason->requested = narrow_whole_cards(ledger, lease, room_bytes, cards);
-    return reason->requested <= room_bytes;
+        reason->requested = narrow_whole_cards(ledger, lease, free_bytes, cards);
+    return reason->requested <= free_bytes;
 }

@@ -91,8 +91,8 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
 {
     struct load empty[MAX_GPUS], beside_outsiders[MAX_GPUS];
     int count = ledger->card_count;
-    view_loads(ledger, lease, VIEW_EMPTY, empty);
-    view_loads(ledger, lease, VIEW_NO_LEASES, beside_outsiders);
+    compute_loads(ledger, lease, VIEW_EMPTY, empty);
+    compute_loads(ledger, lease, VIEW_NO_LEASES, beside_outsiders);
     struct offer offer =
         make_offer(ledger, lease, empty, largest_bytes(lease, empty, count, ALL_CARDS));
 

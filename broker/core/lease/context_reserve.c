@@ -1,31 +1,31 @@
 /* The processes that map a buffer, and the room that the broker makes for their contexts. */
 #include "lease.h"
 
-void give_context_room(struct lease *lease, struct holder *holder, int64_t room_bytes)
+void give_context_reserve(struct lease *lease, struct holder *holder, int64_t reserve_bytes)
 {
     struct share *share = &lease->shares[0];
-    holder->room_bytes = room_bytes;
-    share->room_bytes += room_bytes;
-    share->card->outside_bytes -= context_credit(share->card, holder->process.pid, room_bytes);
+    holder->context_reserve_bytes = reserve_bytes;
+    share->context_reserve_bytes += reserve_bytes;
+    share->card->outside_bytes -= context_credit(share->card, holder->process.pid, reserve_bytes);
 }
 
 /*
  * A process has one context on a card, so the room for it passes to its next buffer there. If it
  * has none, the room stays in the share.
  */
-void pass_on_room(struct ledger *ledger, struct lease *lease, struct holder *holder)
+void pass_on_context_reserve(struct ledger *ledger, struct lease *lease, struct holder *holder)
 {
     struct share *share = &lease->shares[0];
     uint32_t pid = holder->process.pid;
-    int64_t room_bytes = holder->room_bytes;
+    int64_t reserve_bytes = holder->context_reserve_bytes;
     struct lease *heir =
-        room_bytes && !lease->parent ? other_buffer_on(ledger, lease, pid, share->card) : NULL;
-    holder->room_bytes = 0;
+        reserve_bytes && !lease->parent ? find_other_buffer(ledger, lease, pid, share->card) : NULL;
+    holder->context_reserve_bytes = 0;
     if (!heir)
         return;
-    share->room_bytes -= room_bytes;
-    heir->shares[0].room_bytes += room_bytes;
-    lease_holder(heir, pid)->room_bytes += room_bytes;
+    share->context_reserve_bytes -= reserve_bytes;
+    heir->shares[0].context_reserve_bytes += reserve_bytes;
+    lease_holder(heir, pid)->context_reserve_bytes += reserve_bytes;
     books_update(ledger, heir);
     mark_changed(ledger, heir, CHANGED_RECORD);
 }

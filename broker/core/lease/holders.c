@@ -3,8 +3,8 @@
 
 #include "lease.h"
 
-struct holder *ledger_adopt(struct ledger *ledger, struct lease *lease, struct process process,
-                            bool supervisor)
+struct holder *ledger_add_holder(struct ledger *ledger, struct lease *lease, struct process process,
+                                 bool supervisor)
 {
     struct holder *holder =
         calloc(1, sizeof(*holder) + (size_t)lease->request.count * sizeof(struct draw));
@@ -14,7 +14,7 @@ struct holder *ledger_adopt(struct ledger *ledger, struct lease *lease, struct p
     holder->supervisor = supervisor;
     holder->lease = lease;
     DL_APPEND(lease->holders, holder);
-    DL_APPEND2(ledger->holders_by_pid[process.pid % PID_BUCKETS], holder, prev_alike, next_alike);
+    DL_APPEND2(ledger->holders_by_pid[process.pid % PID_BUCKETS], holder, prev_by_pid, next_by_pid);
     lease->user->processes++;
     mark_changed(ledger, lease, CHANGED_RECORD);
     return holder;
@@ -24,8 +24,8 @@ void holder_free(struct ledger *ledger, struct holder *holder)
 {
     shortfall_keep(holder);
     DL_DELETE(holder->lease->holders, holder);
-    DL_DELETE2(ledger->holders_by_pid[holder->process.pid % PID_BUCKETS], holder, prev_alike,
-               next_alike);
+    DL_DELETE2(ledger->holders_by_pid[holder->process.pid % PID_BUCKETS], holder, prev_by_pid,
+               next_by_pid);
     holder->lease->user->processes--;
     free(holder);
 }
@@ -38,18 +38,19 @@ void holders_free(struct ledger *ledger, struct lease *lease)
         holder_free(ledger, holder);
 }
 
-struct holder *ledger_readopt(struct ledger *ledger, struct lease *lease, const struct holder *old)
+struct holder *ledger_restore_holder(struct ledger *ledger, struct lease *lease,
+                                     const struct holder *old)
 {
-    struct holder *holder = ledger_adopt(ledger, lease, old->process, old->supervisor);
+    struct holder *holder = ledger_add_holder(ledger, lease, old->process, old->supervisor);
     if (holder && lease->state == STATE_GRANTED)
-        holder->room_bytes = old->room_bytes;
+        holder->context_reserve_bytes = old->context_reserve_bytes;
     return holder;
 }
 
 struct holder *ledger_join(struct ledger *ledger, struct lease *lease, struct process process)
 {
     struct holder *holder = lease_holder(lease, process.pid);
-    return holder ? holder : ledger_adopt(ledger, lease, process, false);
+    return holder ? holder : ledger_add_holder(ledger, lease, process, false);
 }
 
 void ledger_note_success(struct lease *lease, uint32_t pid)

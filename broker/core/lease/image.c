@@ -21,7 +21,7 @@ void lease_image(const struct lease *lease, struct lease_image *image)
         const struct share *share = &lease->shares[slot];
         image->shares[slot].card = placed ? share->card->number : -1;
         image->shares[slot].bytes = share->bytes;
-        image->shares[slot].room_bytes = share->room_bytes;
+        image->shares[slot].context_reserve_bytes = share->context_reserve_bytes;
         image->shares[slot].peak_bytes = share->peak_bytes;
     }
 }
@@ -32,7 +32,7 @@ struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *im
     if (!lease)
         return NULL;
     lease->submitted_ms = image->submitted_ms;
-    lease->settled = true;
+    lease->confirmed = true;
     ledger->recheck_queue = true;
     if (image->state == STATE_WAITING)
         return lease;
@@ -41,7 +41,7 @@ struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *im
         struct share *share = &lease->shares[slot];
         share->card = &ledger->cards[image->shares[slot].card];
         share->bytes = image->shares[slot].bytes;
-        share->room_bytes = image->shares[slot].room_bytes;
+        share->context_reserve_bytes = image->shares[slot].context_reserve_bytes;
         share->peak_bytes = image->shares[slot].peak_bytes;
     }
     lease->granted_ms = image->granted_ms;
@@ -57,20 +57,20 @@ struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *im
     return lease;
 }
 
-static void keep_room_for_the_living(struct ledger *ledger, struct lease *lease)
+static void recount_context_reserve(struct ledger *ledger, struct lease *lease)
 {
-    lease->shares[0].room_bytes = 0;
+    lease->shares[0].context_reserve_bytes = 0;
     const struct holder *holder;
     DL_FOREACH (lease->holders, holder)
-        lease->shares[0].room_bytes += holder->room_bytes;
+        lease->shares[0].context_reserve_bytes += holder->context_reserve_bytes;
     books_update(ledger, lease);
 }
 
-void ledger_end_the_abandoned(struct ledger *ledger)
+void ledger_finish_restoring(struct ledger *ledger)
 {
     for (struct lease *lease = ledger->by_id; lease; lease = lease->hh.next) {
         if (lease->holders && lease->buffer == BUFFER_ADOPTED)
-            keep_room_for_the_living(ledger, lease);
+            recount_context_reserve(ledger, lease);
         if (lease->holders)
             continue;
         if (lease->state == STATE_WAITING)

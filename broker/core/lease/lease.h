@@ -16,23 +16,23 @@ void lease_finish_if_returned(struct ledger *ledger, struct lease *lease);
 void lease_stop(struct ledger *ledger, struct lease *lease, enum outcome outcome,
                 const struct reason *reason);
 void lease_expire_if_due(struct ledger *ledger, struct lease *lease);
-void admit(struct ledger *ledger, struct lease *lease, const struct plan *plan);
+void lease_admit(struct ledger *ledger, struct lease *lease, const struct placement *placement);
 void idle_note_work(struct ledger *ledger, struct lease *lease);
-void forget_silent_pauses(struct ledger *ledger, struct lease *lease);
+void lease_end_silent_pauses(struct ledger *ledger, struct lease *lease);
 
 /* holders.c */
 void holder_free(struct ledger *ledger, struct holder *holder);
 void holders_free(struct ledger *ledger, struct lease *lease);
 
 /* context_reserve.c */
-void give_context_room(struct lease *lease, struct holder *holder, int64_t room_bytes);
-void pass_on_room(struct ledger *ledger, struct lease *lease, struct holder *holder);
+void give_context_reserve(struct lease *lease, struct holder *holder, int64_t reserve_bytes);
+void pass_on_context_reserve(struct ledger *ledger, struct lease *lease, struct holder *holder);
 
 /* waitlist.c */
-void order_enter(struct ledger *ledger, struct lease *lease);
-void order_welcome(struct ledger *ledger, struct lease *lease);
-void order_leave(struct ledger *ledger, struct lease *lease);
-void order_refresh(struct ledger *ledger, bool everyone);
-void order_note_admission(struct ledger *ledger, const struct lease *lease);
-int order_compare(const struct place *a, const struct place *b);
-uint32_t order_position(const struct ledger *ledger, const struct lease *lease);
+void waitlist_add(struct ledger *ledger, struct lease *lease);
+void waitlist_confirm(struct ledger *ledger, struct lease *lease);
+void waitlist_remove(struct ledger *ledger, struct lease *lease);
+void waitlist_refresh(struct ledger *ledger, bool everyone);
+void waitlist_note_admission(struct ledger *ledger, const struct lease *lease);
+int waitlist_compare(const struct wait_node *a, const struct wait_node *b);
+uint32_t waitlist_position(const struct ledger *ledger, const struct lease *lease);

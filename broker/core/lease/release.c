@@ -1,19 +1,19 @@
 /* What follows when a process leaves a lease, or the lease is taken back. */
 #include "lease.h"
 
-static void forget(struct ledger *ledger, struct lease *lease, struct holder *holder)
+static void remove_holder(struct ledger *ledger, struct lease *lease, struct holder *holder)
 {
     mark_changed(ledger, lease,
                  holder->supervisor ? CHANGED_RECORD | CHANGED_VIEW : CHANGED_RECORD);
     holder_free(ledger, holder);
 }
 
-static void leave(struct ledger *ledger, struct lease *lease, struct holder *holder,
-                  enum outcome outcome)
+static void leave_lease(struct ledger *ledger, struct lease *lease, struct holder *holder,
+                        enum outcome outcome)
 {
     /* Several steps of a Slurm job can wait for one lease. */
     if (lease_is_waiting(lease) && holder && lease->holders->next) {
-        forget(ledger, lease, holder);
+        remove_holder(ledger, lease, holder);
         return;
     }
     if (lease_is_waiting(lease)) {
@@ -27,29 +27,29 @@ static void leave(struct ledger *ledger, struct lease *lease, struct holder *hol
         return;
     }
     if (lease->request.kind == KIND_BUFFER) {
-        int64_t room_bytes = holder->room_bytes;
-        int64_t all_room_bytes = lease->shares[0].room_bytes;
-        pass_on_room(ledger, lease, holder);
-        if (lease->shares[0].room_bytes == all_room_bytes)
-            books_expect_return(ledger, &lease->shares[0], room_bytes);
-        lease->shares[0].room_bytes = all_room_bytes - room_bytes;
+        int64_t reserve_bytes = holder->context_reserve_bytes;
+        int64_t all_reserve_bytes = lease->shares[0].context_reserve_bytes;
+        pass_on_context_reserve(ledger, lease, holder);
+        if (lease->shares[0].context_reserve_bytes == all_reserve_bytes)
+            books_expect_return(ledger, &lease->shares[0], reserve_bytes);
+        lease->shares[0].context_reserve_bytes = all_reserve_bytes - reserve_bytes;
     }
     FOR_EACH_SLOT (slot, lease) {
         struct share *share = &lease->shares[slot];
         int64_t bytes = holder->draws[slot].drawn_bytes;
         if (last)
-            bytes += lease->request.unheld ? share->bytes : share->stray_bytes;
+            bytes += lease->request.unheld ? share->bytes : share->unjoined_bytes;
         books_expect_return(ledger, share, bytes);
         if (last)
-            share->stray_bytes = 0;
+            share->unjoined_bytes = 0;
     }
-    forget(ledger, lease, holder);
+    remove_holder(ledger, lease, holder);
     books_update(ledger, lease);
     if (last)
         lease_close(ledger, lease, outcome);
 }
 
-static bool in_use(const struct lease *lease)
+static bool is_in_use(const struct lease *lease)
 {
     const struct lease *child;
     DL_FOREACH2 (lease->children, child, next_sibling)
@@ -63,10 +63,10 @@ bool ledger_release(struct ledger *ledger, struct lease *lease, uint32_t pid, ui
 {
     struct holder *holder = lease_holder(lease, pid);
     if (holder || lease_is_waiting(lease))
-        leave(ledger, lease, holder, OUTCOME_RELEASED);
+        leave_lease(ledger, lease, holder, OUTCOME_RELEASED);
     else if (lease->state != STATE_GRANTED)
         return true;
-    else if (!in_use(lease))
+    else if (!is_in_use(lease))
         lease_close(ledger, lease, OUTCOME_RELEASED);
     else if (force)
         lease_stop(ledger, lease, OUTCOME_STOPPED,
@@ -76,10 +76,10 @@ bool ledger_release(struct ledger *ledger, struct lease *lease, uint32_t pid, ui
     return true;
 }
 
-static struct holder *first_holding(const struct ledger *ledger, uint32_t pid)
+static struct holder *first_holder_of_pid(const struct ledger *ledger, uint32_t pid)
 {
     struct holder *holder;
-    FOR_EACH_HOLDING (holder, ledger, pid)
+    FOR_EACH_HOLDER_OF_PID (holder, ledger, pid)
         return holder;
     return NULL;
 }
@@ -87,8 +87,8 @@ static struct holder *first_holding(const struct ledger *ledger, uint32_t pid)
 void ledger_process_exited(struct ledger *ledger, uint32_t pid)
 {
     /* Leaving one lease can end others that the process is in. */
-    for (struct holder *holder; (holder = first_holding(ledger, pid));)
-        leave(ledger, holder->lease, holder, OUTCOME_EXITED);
+    for (struct holder *holder; (holder = first_holder_of_pid(ledger, pid));)
+        leave_lease(ledger, holder->lease, holder, OUTCOME_EXITED);
 }
 
 void ledger_revoke(struct ledger *ledger, struct lease *lease, enum cause cause)

@@ -13,7 +13,7 @@ static const unsigned allowed_moves[] = {
     [STATE_ENDED] = 0,
 };
 
-static bool make_room_to_search(struct ledger *ledger)
+static bool grow_stuck_list(struct ledger *ledger)
 {
     if (HASH_COUNT(ledger->by_id) < ledger->stuck_capacity)
         return true;
@@ -43,21 +43,21 @@ static void enter_state(struct ledger *ledger, struct lease *lease, enum state s
     if (state != STATE_GRANTED)
         ledger->queue_stale = true;
     if (state == STATE_WAITING)
-        order_enter(ledger, lease);
+        waitlist_add(ledger, lease);
     if (is_in_transit(lease))
-        DL_APPEND2(ledger->in_transit, lease, prev_unsteady, next_unsteady);
+        DL_APPEND2(ledger->in_transit, lease, prev_pending, next_pending);
 }
 
 static void leave_state(struct ledger *ledger, struct lease *lease)
 {
     lease->user->all_leases -= is_held(lease);
     if (lease->state == STATE_WAITING)
-        order_leave(ledger, lease);
+        waitlist_remove(ledger, lease);
     if (is_in_transit(lease))
-        DL_DELETE2(ledger->in_transit, lease, prev_unsteady, next_unsteady);
+        DL_DELETE2(ledger->in_transit, lease, prev_pending, next_pending);
 }
 
-static void unplace(struct lease *lease)
+static void clear_placement(struct lease *lease)
 {
     FOR_EACH_SLOT (slot, lease)
         lease->shares[slot] =
@@ -67,7 +67,7 @@ static void unplace(struct lease *lease)
 struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request)
 {
     struct user *user = ledger_user(ledger, request->uid);
-    if (!user || !make_room_to_search(ledger))
+    if (!user || !grow_stuck_list(ledger))
         return NULL;
     struct lease *lease = calloc(1, sizeof(*lease) + (size_t)request->count * sizeof(struct share));
     if (!lease)
@@ -87,7 +87,7 @@ struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct requ
     lease->user = user;
     lease->submitted_ms = ledger->now_ms;
     lease->cursor = lease->submitted_at = next_serial(ledger);
-    unplace(lease);
+    clear_placement(lease);
 
     lease->parent = ledger_find(ledger, request->parent_id);
     if (lease->parent)
@@ -125,22 +125,23 @@ void lease_set_reason(struct ledger *ledger, struct lease *lease, const struct r
     bool same = reason->cause == old->cause && reason->card == old->card &&
                 reason->lease_id == old->lease_id && reason->limit == old->limit &&
                 llabs(reason->available - old->available) <= reason->requested / 16;
-    if (same && lease->settled)
+    if (same && lease->confirmed)
         return;
     lease->reason = *reason;
     if (!same)
         mark_changed(ledger, lease, CHANGED_VIEW);
 }
 
-void admit(struct ledger *ledger, struct lease *lease, const struct plan *plan)
+void lease_admit(struct ledger *ledger, struct lease *lease, const struct placement *placement)
 {
     lease->admitted_at = next_serial(ledger);
     FOR_EACH_SLOT (slot, lease) {
-        struct card *card = &ledger->cards[plan->cards[slot]];
+        struct card *card = &ledger->cards[placement->cards[slot]];
         struct share *share = &lease->shares[slot];
         share->card = card;
         if (lease->request.kind == KIND_BUFFER)
-            give_context_room(lease, lease->holders, context_room(ledger, lease, card));
+            give_context_reserve(lease, lease->holders,
+                                 context_reserve_needed(ledger, lease, card));
         if (lease->request.whole)
             share->bytes = available_bytes(card);
     }
@@ -174,13 +175,13 @@ void lease_grant(struct ledger *ledger, struct lease *lease)
 void lease_requeue(struct ledger *ledger, struct lease *lease)
 {
     if (lease->holders)
-        pass_on_room(ledger, lease, lease->holders);
+        pass_on_context_reserve(ledger, lease, lease->holders);
     lease_move(ledger, lease, STATE_WAITING);
     ledger->recheck_queue = true; /* The rules may have changed since it was admitted. */
-    unplace(lease);
+    clear_placement(lease);
 }
 
-static void finish(struct ledger *ledger, struct lease *lease)
+static void finish_ending(struct ledger *ledger, struct lease *lease)
 {
     lease_move(ledger, lease, STATE_ENDED);
     mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_DECISION);
@@ -205,7 +206,7 @@ void lease_finish_if_returned(struct ledger *ledger, struct lease *lease)
     FOR_EACH_SLOT (slot, lease)
         if (lease->shares[slot].returning_bytes)
             return;
-    finish(ledger, lease);
+    finish_ending(ledger, lease);
 }
 
 void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome)
@@ -217,13 +218,13 @@ void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome)
     if (lease->state == STATE_WAITING) {
         shortfall_note_buffer(ledger, lease);
         holders_free(ledger, lease);
-        finish(ledger, lease);
+        finish_ending(ledger, lease);
         return;
     }
 
     struct holder *holder;
     DL_FOREACH (lease->holders, holder)
-        pass_on_room(ledger, lease, holder);
+        pass_on_context_reserve(ledger, lease, holder);
     holders_free(ledger, lease);
     if (lease->granted_ms) {
         fairshare_note_lease(ledger, lease->ended_ms - lease->granted_ms);
@@ -231,7 +232,7 @@ void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome)
     }
     if (lease->buffer == BUFFER_ADOPTED) {
         struct share *share = &lease->shares[0];
-        books_expect_return(ledger, share, share->bytes + share->room_bytes);
+        books_expect_return(ledger, share, share->bytes + share->context_reserve_bytes);
         lease->buffer = BUFFER_NONE;
     }
     lease_move(ledger, lease, STATE_RELEASING);
@@ -292,7 +293,7 @@ void lease_expire_if_due(struct ledger *ledger, struct lease *lease)
         lease_stop(ledger, lease, OUTCOME_EXPIRED, &time_up);
 }
 
-void forget_silent_pauses(struct ledger *ledger, struct lease *lease)
+void lease_end_silent_pauses(struct ledger *ledger, struct lease *lease)
 {
     if (ledger->now_ms < pause_lapse_ms(lease))
         return;
@@ -300,6 +301,6 @@ void forget_silent_pauses(struct ledger *ledger, struct lease *lease)
     DL_FOREACH (lease->holders, holder)
         FOR_EACH_SLOT (slot, lease)
             if (ledger->now_ms >= holder->draws[slot].heard_ms + PAUSE_LAPSE_MS)
-                holder->draws[slot].position.paused_bytes = 0;
+                holder->draws[slot].use.paused_bytes = 0;
     books_update(ledger, lease);
 }

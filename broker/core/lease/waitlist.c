@@ -44,9 +44,9 @@ static struct rank rank_of(const struct ledger *ledger, const struct lease *leas
 }
 
 /* It takes this much of one card and of its quota at least. With 0, every pass considers it. */
-static int64_t least_room_bytes(const struct ledger *ledger, const struct lease *lease)
+static int64_t min_needed_bytes(const struct ledger *ledger, const struct lease *lease)
 {
-    if (lease->newcomer || lease->parent || lease->request.slurm_job_id)
+    if (lease->is_new || lease->parent || lease->request.slurm_job_id)
         return 0;
     int64_t bytes = lease->request.whole ? INT64_MAX : 0;
     for (int i = 0; lease->request.whole && i < ledger->card_count; i++)
@@ -57,54 +57,54 @@ static int64_t least_room_bytes(const struct ledger *ledger, const struct lease 
     return most(1, bytes);
 }
 
-void order_enter(struct ledger *ledger, struct lease *lease)
+void waitlist_add(struct ledger *ledger, struct lease *lease)
 {
-    lease->newcomer = true;
-    lease->place = (struct place){.rank = rank_of(ledger, lease)};
-    line_insert(&lease->user->line, &lease->place);
+    lease->is_new = true;
+    lease->node = (struct wait_node){.rank = rank_of(ledger, lease)};
+    wait_tree_insert(&lease->user->wait_tree, &lease->node);
     DL_APPEND(ledger->queue, lease);
-    DL_APPEND2(ledger->newcomers, lease, prev_unsteady, next_unsteady);
+    DL_APPEND2(ledger->new_requests, lease, prev_pending, next_pending);
     lease->user->waiting++;
     ledger->waiting++;
 }
 
-static void leave_newcomers(struct ledger *ledger, struct lease *lease)
+static void clear_new(struct ledger *ledger, struct lease *lease)
 {
-    if (lease->newcomer)
-        DL_DELETE2(ledger->newcomers, lease, prev_unsteady, next_unsteady);
-    lease->newcomer = false;
+    if (lease->is_new)
+        DL_DELETE2(ledger->new_requests, lease, prev_pending, next_pending);
+    lease->is_new = false;
 }
 
-void order_leave(struct ledger *ledger, struct lease *lease)
+void waitlist_remove(struct ledger *ledger, struct lease *lease)
 {
-    line_remove(&lease->user->line, &lease->place);
+    wait_tree_remove(&lease->user->wait_tree, &lease->node);
     DL_DELETE(ledger->queue, lease);
-    leave_newcomers(ledger, lease);
+    clear_new(ledger, lease);
     lease->user->waiting--;
     ledger->waiting--;
 }
 
-static void refile(const struct ledger *ledger, struct lease *lease)
+static void update_rank(const struct ledger *ledger, struct lease *lease)
 {
-    struct place *place = &lease->place;
+    struct wait_node *node = &lease->node;
     struct rank rank = rank_of(ledger, lease);
-    int64_t bytes = least_room_bytes(ledger, lease);
-    if (bytes == place->bytes && rank_compare(&rank, &place->rank) == 0)
+    int64_t bytes = min_needed_bytes(ledger, lease);
+    if (bytes == node->bytes && rank_compare(&rank, &node->rank) == 0)
         return;
-    line_remove(&lease->user->line, place);
-    *place = (struct place){.rank = rank, .bytes = bytes};
-    line_insert(&lease->user->line, place);
+    wait_tree_remove(&lease->user->wait_tree, node);
+    *node = (struct wait_node){.rank = rank, .bytes = bytes};
+    wait_tree_insert(&lease->user->wait_tree, node);
 }
 
-void order_welcome(struct ledger *ledger, struct lease *lease)
+void waitlist_confirm(struct ledger *ledger, struct lease *lease)
 {
-    leave_newcomers(ledger, lease);
-    refile(ledger, lease);
+    clear_new(ledger, lease);
+    update_rank(ledger, lease);
 }
 
 static void note_oldest(const struct ledger *ledger, struct user *user)
 {
-    struct lease *oldest = ledger_find(ledger, user->line->oldest_id);
+    struct lease *oldest = ledger_find(ledger, user->wait_tree->oldest_id);
     if (oldest->id != user->oldest_id) {
         struct lease *former = ledger_find(ledger, user->oldest_id);
 
@@ -113,44 +113,44 @@ static void note_oldest(const struct ledger *ledger, struct user *user)
         user->oldest_id = oldest->id;
         user->oldest_overtaken = false;
         if (former && former->state == STATE_WAITING)
-            refile(ledger, former);
+            update_rank(ledger, former);
     }
-    refile(ledger, oldest);
+    update_rank(ledger, oldest);
 }
 
-void order_refresh(struct ledger *ledger, bool everyone)
+void waitlist_refresh(struct ledger *ledger, bool everyone)
 {
     struct user *user;
     LL_FOREACH (ledger->users, user) {
-        if (!user->line)
+        if (!user->wait_tree)
             continue;
         note_oldest(ledger, user);
-        user->standing = fairshare_standing(ledger, user);
+        user->weighted_usage = fairshare_weighted_usage(ledger, user);
     }
 
     struct lease *lease;
-    DL_FOREACH2 (ledger->newcomers, lease, next_unsteady)
-        refile(ledger, lease);
+    DL_FOREACH2 (ledger->new_requests, lease, next_pending)
+        update_rank(ledger, lease);
     for (lease = everyone ? ledger->queue : NULL; lease; lease = lease->next) {
         if (lease->user->groups)
             size_automatically(ledger, lease);
-        refile(ledger, lease);
+        update_rank(ledger, lease);
     }
 }
 
-void order_note_admission(struct ledger *ledger, const struct lease *lease)
+void waitlist_note_admission(struct ledger *ledger, const struct lease *lease)
 {
     struct user *user;
     LL_FOREACH (ledger->users, user)
         if (user->oldest_id < lease->id)
             user->oldest_overtaken = true;
-    lease->user->standing = fairshare_standing(ledger, lease->user);
+    lease->user->weighted_usage = fairshare_weighted_usage(ledger, lease->user);
 }
 
-int order_compare(const struct place *a, const struct place *b)
+int waitlist_compare(const struct wait_node *a, const struct wait_node *b)
 {
-    const struct user *of_a = lease_at(a)->user;
-    const struct user *of_b = lease_at(b)->user;
+    const struct user *of_a = lease_of_node(a)->user;
+    const struct user *of_b = lease_of_node(b)->user;
     if (of_a == of_b)
         return rank_compare(&a->rank, &b->rank);
 
@@ -159,21 +159,21 @@ int order_compare(const struct place *a, const struct place *b)
     if (a->rank.starving)
         LOWER_FIRST(of_a->oldest_since_ms, of_b->oldest_since_ms);
     LOWER_FIRST(-a->rank.priority, -b->rank.priority);
-    LOWER_FIRST(of_a->standing, of_b->standing);
+    LOWER_FIRST(of_a->weighted_usage, of_b->weighted_usage);
     LOWER_FIRST(a->rank.id, b->rank.id);
     return 0;
 }
 
-static bool is_ahead(const struct place *other, const void *place)
+static bool is_ahead(const struct wait_node *other, const void *node)
 {
-    return order_compare(other, place) < 0;
+    return waitlist_compare(other, node) < 0;
 }
 
-uint32_t order_position(const struct ledger *ledger, const struct lease *lease)
+uint32_t waitlist_position(const struct ledger *ledger, const struct lease *lease)
 {
     uint32_t position = 1;
     const struct user *user;
     LL_FOREACH (ledger->users, user)
-        position += line_count_ahead(user->line, is_ahead, &lease->place);
+        position += wait_tree_count_ahead(user->wait_tree, is_ahead, &lease->node);
     return position;
 }

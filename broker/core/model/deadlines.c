@@ -24,7 +24,7 @@ int64_t pause_lapse_ms(const struct lease *lease)
     for (const struct holder *holder = lease->holders; lease->paused && holder;
          holder = holder->next)
         FOR_EACH_SLOT (slot, lease)
-            if (holder->draws[slot].position.paused_bytes)
+            if (holder->draws[slot].use.paused_bytes)
                 lapse_ms = least(lapse_ms, holder->draws[slot].heard_ms + PAUSE_LAPSE_MS);
     return lapse_ms;
 }
@@ -61,7 +61,7 @@ card_set cards_open_to(const struct ledger *ledger, const struct lease *lease)
     int64_t end_ms = lease_end_ms(ledger, lease);
     card_set cards = ALL_CARDS;
     for (int i = 0; i < ledger->card_count; i++)
-        if (end_ms > ledger->cards[i].horizon_ms)
+        if (end_ms > ledger->cards[i].kept_from_ms)
             cards &= ~CARD_BIT(i);
     return cards;
 }

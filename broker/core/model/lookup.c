@@ -43,11 +43,11 @@ int lease_slot_on(const struct lease *lease, const struct card *card)
 }
 
 /* On any card, if `card` is NULL. */
-struct lease *other_buffer_on(const struct ledger *ledger, const struct lease *lease, uint32_t pid,
-                              const struct card *card)
+struct lease *find_other_buffer(const struct ledger *ledger, const struct lease *lease,
+                                uint32_t pid, const struct card *card)
 {
     const struct holder *holder;
-    FOR_EACH_HOLDING (holder, ledger, pid) {
+    FOR_EACH_HOLDER_OF_PID (holder, ledger, pid) {
         struct lease *other = holder->lease;
         if (other != lease && other->booked && other->request.kind == KIND_BUFFER &&
             !other->parent && (!card || other->shares[0].card == card))
@@ -59,5 +59,5 @@ struct lease *other_buffer_on(const struct ledger *ledger, const struct lease *l
 bool requester_holds_buffer(const struct ledger *ledger, const struct lease *lease)
 {
     return lease->request.kind == KIND_BUFFER &&
-           other_buffer_on(ledger, lease, requester(lease), NULL);
+           find_other_buffer(ledger, lease, requester_pid(lease), NULL);
 }

@@ -8,11 +8,11 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name. */
 #define FOR_EACH_SLOT(slot, lease) for (int slot = 0; (slot) < (lease)->request.count; (slot)++)
 
-#define FOR_EACH_IN_TRANSIT(lease, ledger) DL_FOREACH2 ((ledger)->in_transit, lease, next_unsteady)
+#define FOR_EACH_IN_TRANSIT(lease, ledger) DL_FOREACH2 ((ledger)->in_transit, lease, next_pending)
 
 /* Each of a process's places in a lease, oldest first. */
-#define FOR_EACH_HOLDING(holder, ledger, its_pid)                                       \
-    DL_FOREACH2 ((ledger)->holders_by_pid[(its_pid) % PID_BUCKETS], holder, next_alike) \
+#define FOR_EACH_HOLDER_OF_PID(holder, ledger, its_pid)                                  \
+    DL_FOREACH2 ((ledger)->holders_by_pid[(its_pid) % PID_BUCKETS], holder, next_by_pid) \
         if ((holder)->process.pid == (its_pid))
 
 struct lease *ledger_find(const struct ledger *ledger, uint64_t id);
@@ -25,21 +25,22 @@ int lease_slot_on(const struct lease *lease, const struct card *card);
 /* The lease that another step of the same Slurm job supervises, or NULL. */
 struct lease *ledger_find_slurm_job(const struct ledger *ledger, const struct request *request);
 
-struct lease *other_buffer_on(const struct ledger *ledger, const struct lease *lease, uint32_t pid,
-                              const struct card *card);
+struct lease *find_other_buffer(const struct ledger *ledger, const struct lease *lease,
+                                uint32_t pid, const struct card *card);
 bool requester_holds_buffer(const struct ledger *ledger, const struct lease *lease);
 
-static inline struct lease *lease_at(const struct place *place)
+static inline struct lease *lease_of_node(const struct wait_node *node)
 {
-    return (struct lease *)((const char *)place - offsetof(struct lease, place));
+    return (struct lease *)((const char *)node - offsetof(struct lease, node));
 }
 
 /* The overdue request for which the room in this one's parent, or else in its quota, is kept. */
-static inline uint64_t room_held_for(const struct ledger *ledger, const struct lease *lease)
+static inline uint64_t quota_or_parent_kept_for(const struct ledger *ledger,
+                                                const struct lease *lease)
 {
     if (!lease->parent)
-        return lease->user->line_held_for;
-    return lease->parent->held_at == ledger->pass_at ? lease->parent->held_for : 0;
+        return lease->user->quota_kept_for;
+    return lease->parent->kept_at == ledger->pass_at ? lease->parent->kept_for : 0;
 }
 
 /* This much outside use, such as a display server's, does not stop a card from being whole. */
@@ -48,7 +49,7 @@ static inline int64_t tolerated_bytes(const struct card *card)
     return most(card->spec.headroom_bytes, NOISE_BYTES);
 }
 
-static inline uint32_t requester(const struct lease *lease)
+static inline uint32_t requester_pid(const struct lease *lease)
 {
     return lease->holders ? lease->holders->process.pid : 0;
 }

@@ -79,12 +79,12 @@ struct user {
     int64_t oldest_since_ms;
     bool oldest_overtaken;
 
-    struct place *line; /* their waiting requests */
+    struct wait_node *wait_tree; /* their waiting requests */
 
     /* For one pass over the queue. */
-    struct place *head;     /* the next of them to consider */
-    uint64_t line_held_for; /* the overdue request that their quota is kept for */
-    double standing;
+    struct wait_node *head;  /* the next of them to consider */
+    uint64_t quota_kept_for; /* the overdue request that their quota is kept for */
+    double weighted_usage;
 
     struct user *next;
 };
@@ -147,9 +147,10 @@ struct card {
     size_t orphan_count;
 
     /* Sums over its leases, kept by books.c. */
-    int64_t promised_bytes, room_bytes, spent_bytes, owed_bytes, cushion_bytes, returning_bytes;
+    int64_t promised_bytes, context_reserve_bytes, spent_bytes, owed_bytes, extra_margin_bytes,
+        returning_bytes;
     int64_t wanted_bytes;
-    int leases, sole_leases;
+    int leases, exclusive_leases;
     int64_t returning_ms; /* when memory was last let go */
 
     /* From the last sample. */
@@ -165,16 +166,16 @@ struct card {
     int64_t held_bytes;
     int64_t conceded_bytes; /* the outside use that it holds that much less for */
     bool busy;
-    uint64_t ordered_at, completed_at;
-    int64_t ordered_bytes, ordered_ms;
+    uint64_t task_sent_at, reported_at;
+    int64_t task_hold_bytes, task_sent_ms;
     uint64_t sample_wanted_at;
-    bool awaited;     /* a request is not settled until that sample comes */
-    int64_t setbacks; /* failures in a row */
-    int64_t retry_ms; /* no growth before this, after one */
+    bool awaited;         /* a request is not settled until that sample comes */
+    int64_t failed_tasks; /* failures in a row */
+    int64_t retry_ms;     /* no growth before this, after one */
 
-    /* For one pass over the queue: only what ends by `horizon_ms` may start here. */
-    int64_t horizon_ms;
-    uint64_t draining_for;
+    /* For one pass over the queue: only what ends by `kept_from_ms` may start here. */
+    int64_t kept_from_ms;
+    uint64_t kept_for;
 };
 
 /* Leases */
@@ -212,7 +213,7 @@ struct request {
 };
 
 /* One process's position on one card, as DrawRequest gives it. */
-struct position {
+struct memory_use {
     int64_t used_bytes, managed_bytes, shared_bytes, peak_bytes, more_bytes, paused_bytes;
     uint32_t contexts;
     bool more_context;
@@ -229,14 +230,14 @@ struct shortfall {
 };
 
 struct draw {
-    struct position position;
-    bool reported;         /* since this broker started */
-    bool unknown;          /* it holds memory from before a restart, and how much is not known */
-    bool listed;           /* NVML has shown it */
-    bool wants_measure;    /* it is waiting, so `position` is exact */
-    int64_t unseen_bytes;  /* contexts, and what only NVML shows */
-    int64_t drawn_bytes;   /* counted against the lease: use, unseen and margin */
-    int64_t cushion_bytes; /* let go beyond that, for a process that the driver refused */
+    struct memory_use use;
+    bool reported;        /* since this broker started */
+    bool unknown;         /* it holds memory from before a restart, and how much is not known */
+    bool listed;          /* NVML has shown it */
+    bool wants_measure;   /* it is waiting, so `position` is exact */
+    int64_t unseen_bytes; /* contexts, and what only NVML shows */
+    int64_t drawn_bytes;  /* counted against the lease: use, unseen and margin */
+    int64_t extra_margin_bytes; /* let go beyond that, for a process that the driver refused */
     int64_t low_bytes, high_bytes;
     int64_t in_use_bytes;     /* the best figure for what it really holds */
     int64_t measured_bytes;   /* the least that the last sample proves it holds */
@@ -250,24 +251,26 @@ struct draw {
 struct holder {
     struct process process;
     bool supervisor;
-    int64_t room_bytes; /* for its context, if it holds a buffer and no other lease has that room */
+    int64_t context_reserve_bytes; /* for its context, if it holds a buffer and no other lease has
+                                      that room */
     struct lease *lease;
     struct holder *prev, *next;
-    struct holder *prev_alike, *next_alike; /* in `ledger->holders_by_pid` */
-    struct draw draws[];                    /* one for each share */
+    struct holder *prev_by_pid, *next_by_pid; /* in `ledger->holders_by_pid` */
+    struct draw draws[];                      /* one for each share */
 };
 
 /* What a share adds to its parent's, or to its card's. */
 struct sums {
-    int64_t promised_bytes, room_bytes, spent_bytes, owed_bytes, cushion_bytes, returning_bytes;
+    int64_t promised_bytes, context_reserve_bytes, spent_bytes, owed_bytes, extra_margin_bytes,
+        returning_bytes;
     int64_t wanted_bytes;
 };
 
 struct share {
     struct card *card; /* NULL until placed */
     int64_t bytes;
-    int64_t room_bytes;  /* for the contexts of a buffer's holders */
-    int64_t stray_bytes; /* held by a job's descendants that never drew */
+    int64_t context_reserve_bytes; /* for the contexts of a buffer's holders */
+    int64_t unjoined_bytes;        /* held by a job's descendants that never drew */
 
     /* Let go by its processes, and not yet seen to be back with the driver. */
     int64_t returning_bytes, returning_ms;
@@ -333,17 +336,17 @@ struct lease {
 
     int64_t submitted_ms, granted_ms, ended_ms;
     uint64_t submitted_at, admitted_at;
-    bool settled; /* its reason rests on fresh figures, and may be given as the answer */
-    int failures; /* of the driver, while preparing it */
+    bool confirmed; /* its reason rests on fresh figures, and may be given as the answer */
+    int failures;   /* of the driver, while preparing it */
     int64_t not_before_ms;
 
     enum buffer_stage buffer;
     struct holder *holders;
     struct lease *parent, *children, *prev_sibling, *next_sibling;
 
-    struct place place;
-    bool newcomer;              /* it is among `ledger->newcomers` */
-    uint64_t held_for, held_at; /* the overdue child that its room is kept for, and by which pass */
+    struct wait_node node;
+    bool is_new;                /* it is among `ledger->newcomers` */
+    uint64_t kept_for, kept_at; /* the overdue child that its room is kept for, and by which pass */
 
     struct estimate *estimates[KEY_COUNT]; /* NULL for an empty key */
     card_set too_small; /* for an automatic size: its program would see less there than elsewhere */
@@ -361,7 +364,7 @@ struct lease {
     unsigned changes;
     struct lease *prev_changed, *next_changed;
     struct lease *prev, *next; /* in the queue, or among the leases that have promises */
-    struct lease *prev_unsteady, *next_unsteady; /* among the newcomers, or those in transit */
+    struct lease *prev_pending, *next_pending; /* among the newcomers, or those in transit */
     UT_hash_handle hh;
 
     struct share shares[];
@@ -388,10 +391,10 @@ struct ledger {
     double typical_lease_ms;
 
     struct lease *by_id;
-    struct lease *queue;      /* waiting, by position as of the last roll call, then by arrival */
-    struct lease *newcomers;  /* those of them that have yet to be given a settled reason */
-    struct lease *leases;     /* preparing, granted or releasing */
-    struct lease *in_transit; /* those of them that are not granted */
+    struct lease *queue;        /* waiting, by position as of the last roll call, then by arrival */
+    struct lease *new_requests; /* those of them that have yet to be given a settled reason */
+    struct lease *leases;       /* preparing, granted or releasing */
+    struct lease *in_transit;   /* those of them that are not granted */
     struct lease *changed;
     int64_t waiting;
     int64_t next_expiry_ms; /* no lease expires and no pause lapses before this */
@@ -404,7 +407,7 @@ struct ledger {
     bool idle_stale;
     uint64_t pass_at;
     int64_t next_pass_ms;
-    int64_t roll_call_ms, next_roll_call_ms; /* the last, and when another is wanted */
+    int64_t full_scan_ms, next_full_scan_ms; /* the last, and when another is wanted */
 
     struct lease **stuck; /* room for every lease, so that a search for deadlock cannot fail */
     size_t stuck_capacity;
@@ -428,7 +431,7 @@ static inline bool lease_is_idle(const struct lease *lease)
 
 static inline int64_t available_bytes(const struct card *card)
 {
-    if (card->sole_leases || card->fault[0])
+    if (card->exclusive_leases || card->fault[0])
         return 0;
     return most(0, leasable_bytes(card) - card->promised_bytes - card->outside_bytes);
 }

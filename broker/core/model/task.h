@@ -9,7 +9,7 @@ enum {
 };
 
 /* Carried out in the order of its fields. */
-struct order {
+struct task {
     uint64_t destroy_ids[MAX_DESTROYS]; /* buffers, by lease */
     int destroy_count;
     bool vacate;      /* keep nothing on the card, not even a context */
@@ -22,7 +22,7 @@ struct order {
 };
 
 /* A process that NVML lists, other than the broker. */
-struct sighting {
+struct gpu_process {
     uint32_t pid;
     uint32_t uid;                      /* or UNKNOWN_UID, when it is gone or hidden */
     int64_t bytes;                     /* or UNKNOWN_BYTES */
@@ -34,21 +34,21 @@ struct sample {
     int64_t free_bytes;
     bool steady;         /* nothing was allocated or freed while it was taken */
     bool knows_activity; /* that was asked for, and NVML could tell */
-    struct sighting *sightings;
-    size_t sighting_count;
+    struct gpu_process *processes;
+    size_t process_count;
 };
 
-enum trouble {
-    TROUBLE_NONE,
-    TROUBLE_NO_MEMORY,
-    TROUBLE_DRIVER
+enum failure {
+    FAILURE_NONE,
+    FAILURE_NO_MEMORY,
+    FAILURE_DRIVER
 };
 
 struct report {
-    struct order order;
+    struct task task;
     struct card_traits traits;
     int64_t held_bytes;
-    enum trouble trouble; /* in the probe or the buffer if there was one, else in the escrow */
+    enum failure failure; /* in the probe or the buffer if there was one, else in the escrow */
     bool faulty;          /* the card cannot be used or sampled */
     char error[200];      /* for either */
     struct sample sample; /* if it was ordered, and the card is not faulty */

@@ -18,113 +18,115 @@ int rank_compare(const struct rank *a, const struct rank *b)
 
 /* The highest is the root. It looks random, which balances the tree, and is the same in each run.
  */
-static uint64_t height(const struct place *place)
+static uint64_t heap_priority(const struct wait_node *node)
 {
-    uint64_t bits = place->rank.id * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t bits = node->rank.id * UINT64_C(0x9e3779b97f4a7c15);
     return (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
 }
 
-static void take_in(struct place *place, const struct place *below)
+static void add_subtree(struct wait_node *node, const struct wait_node *below)
 {
     if (!below)
         return;
-    place->least_bytes = least(place->least_bytes, below->least_bytes);
-    if (below->oldest_id < place->oldest_id)
-        place->oldest_id = below->oldest_id;
-    place->count += below->count;
-    place->any_overdue |= below->any_overdue;
+    node->min_bytes = least(node->min_bytes, below->min_bytes);
+    if (below->oldest_id < node->oldest_id)
+        node->oldest_id = below->oldest_id;
+    node->count += below->count;
+    node->any_overdue |= below->any_overdue;
 }
 
-static struct place *sum_up(struct place *place)
+static struct wait_node *update_sums(struct wait_node *node)
 {
-    place->least_bytes = place->bytes;
-    place->oldest_id = place->rank.id;
-    place->count = 1;
-    place->any_overdue = place->rank.overdue;
-    take_in(place, place->left);
-    take_in(place, place->right);
-    return place;
+    node->min_bytes = node->bytes;
+    node->oldest_id = node->rank.id;
+    node->count = 1;
+    node->any_overdue = node->rank.overdue;
+    add_subtree(node, node->left);
+    add_subtree(node, node->right);
+    return node;
 }
 
-static void split(struct place *line, const struct rank *at, struct place **before,
-                  struct place **after)
+static void split(struct wait_node *tree, const struct rank *at, struct wait_node **before,
+                  struct wait_node **after)
 {
-    if (!line) {
+    if (!tree) {
         *before = *after = NULL;
-    } else if (rank_compare(&line->rank, at) < 0) {
-        split(line->right, at, &line->right, after);
-        *before = sum_up(line);
+    } else if (rank_compare(&tree->rank, at) < 0) {
+        split(tree->right, at, &tree->right, after);
+        *before = update_sums(tree);
     } else {
-        split(line->left, at, before, &line->left);
-        *after = sum_up(line);
+        split(tree->left, at, before, &tree->left);
+        *after = update_sums(tree);
     }
 }
 
-static struct place *join(struct place *before, struct place *after)
+static struct wait_node *join(struct wait_node *before, struct wait_node *after)
 {
     if (!before || !after)
         return before ? before : after;
-    if (height(before) > height(after)) {
+    if (heap_priority(before) > heap_priority(after)) {
         before->right = join(before->right, after);
-        return sum_up(before);
+        return update_sums(before);
     }
     after->left = join(before, after->left);
-    return sum_up(after);
+    return update_sums(after);
 }
 
-static struct place **side_for(struct place *root, const struct place *place)
+static struct wait_node **side_for(struct wait_node *root, const struct wait_node *node)
 {
-    return rank_compare(&place->rank, &root->rank) < 0 ? &root->left : &root->right;
+    return rank_compare(&node->rank, &root->rank) < 0 ? &root->left : &root->right;
 }
 
-void line_insert(struct place **line, struct place *place)
+void wait_tree_insert(struct wait_node **tree, struct wait_node *node)
 {
-    place->left = place->right = NULL;
-    sum_up(place);
-    for (; *line && height(*line) > height(place); line = side_for(*line, place))
-        take_in(*line, place);
-    split(*line, &place->rank, &place->left, &place->right);
-    *line = sum_up(place);
+    node->left = node->right = NULL;
+    update_sums(node);
+    for (; *tree && heap_priority(*tree) > heap_priority(node); tree = side_for(*tree, node))
+        add_subtree(*tree, node);
+    split(*tree, &node->rank, &node->left, &node->right);
+    *tree = update_sums(node);
 }
 
-void line_remove(struct place **line, struct place *place)
+void wait_tree_remove(struct wait_node **tree, struct wait_node *node)
 {
-    if (*line == place) {
-        *line = join(place->left, place->right);
+    if (*tree == node) {
+        *tree = join(node->left, node->right);
         return;
     }
-    line_remove(side_for(*line, place), place);
-    sum_up(*line);
+    wait_tree_remove(side_for(*tree, node), node);
+    update_sums(*tree);
 }
 
-static bool passes(struct sieve sieve, int64_t bytes, bool overdue)
+static bool passes_filter(struct skip_filter filter, int64_t bytes, bool overdue)
 {
-    return bytes <= sieve.room_bytes || (overdue && sieve.overdue);
+    return bytes <= filter.free_bytes || (overdue && filter.overdue);
 }
 
-struct place *line_next(struct place *line, const struct rank *after, struct sieve sieve)
+struct wait_node *wait_tree_next(struct wait_node *tree, const struct rank *after,
+                                 struct skip_filter filter)
 {
-    for (; line && passes(sieve, line->least_bytes, line->any_overdue); line = line->right) {
-        if (after && rank_compare(&line->rank, after) <= 0)
+    for (; tree && passes_filter(filter, tree->min_bytes, tree->any_overdue); tree = tree->right) {
+        if (after && rank_compare(&tree->rank, after) <= 0)
             continue;
-        struct place *earlier = line_next(line->left, after, sieve);
+        struct wait_node *earlier = wait_tree_next(tree->left, after, filter);
         if (earlier)
             return earlier;
-        if (passes(sieve, line->bytes, line->rank.overdue))
-            return line;
+        if (passes_filter(filter, tree->bytes, tree->rank.overdue))
+            return tree;
     }
     return NULL;
 }
 
-uint32_t line_count_ahead(const struct place *line,
-                          bool (*is_ahead)(const struct place *, const void *), const void *context)
+uint32_t wait_tree_count_ahead(const struct wait_node *tree,
+                               bool (*is_ahead)(const struct wait_node *, const void *),
+                               const void *context)
 {
     uint32_t count = 0;
-    while (line) {
-        bool ahead = is_ahead(line, context);
+    while (tree) {
+        bool ahead = is_ahead(tree, context);
         if (ahead)
-            count += 1 + (line->left ? line->left->count : 0);
-        line = ahead ? line->right : line->left;
+            count += 1 + (tree->left ? tree->left->count : 0);
+        tree = ahead ? tree->right : tree->left;
     }
     return count;
 }

@@ -1,7 +1,7 @@
 /* The door: what may join the queue, and what could never be granted and is refused at once. */
 #include "queue.h"
 
-static bool over(struct reason *reason, enum cause cause, int64_t requested, int64_t limit)
+static bool exceeds(struct reason *reason, enum cause cause, int64_t requested, int64_t limit)
 {
     if (requested <= limit)
         return false;
@@ -22,13 +22,13 @@ static bool time_is_allowed(const struct ledger *ledger, struct lease *lease, st
         request->time_from_quota = limit_ms != NO_LIMIT;
         request->time_ms = request->time_from_quota ? limit_ms : 0;
     }
-    return !over(reason, CAUSE_TIME_LIMIT, request->time_ms, limit_ms);
+    return !exceeds(reason, CAUSE_TIME_LIMIT, request->time_ms, limit_ms);
 }
 
 static bool is_possible(struct ledger *ledger, struct lease *lease, struct reason *reason)
 {
     struct load loads[MAX_GPUS];
-    struct plan plan;
+    struct placement placement;
     card_set cards;
 
     if (lease->parent && (lease->parent->closing || lease->parent->must_stop)) {
@@ -36,9 +36,9 @@ static bool is_possible(struct ledger *ledger, struct lease *lease, struct reaso
         return false;
     }
     size_automatically(ledger, lease);
-    view_loads(ledger, lease, VIEW_EMPTY, loads);
-    if (!place(ledger, lease, loads, ALL_CARDS, &plan)) {
-        find_shortfall(ledger, lease, VIEW_EMPTY, ALL_CARDS, reason);
+    compute_loads(ledger, lease, VIEW_EMPTY, loads);
+    if (!find_placement(ledger, lease, loads, ALL_CARDS, &placement)) {
+        explain_misfit(ledger, lease, VIEW_EMPTY, ALL_CARDS, reason);
         if (reason->cause != CAUSE_TOO_FEW_GPUS)
             reason->cause = lease->parent ? CAUSE_PARENT : CAUSE_TOO_LARGE;
         return false;
@@ -50,8 +50,8 @@ static bool is_possible(struct ledger *ledger, struct lease *lease, struct reaso
     int64_t highest = lease->request.kind == KIND_BUFFER && lease->parent
                           ? MAX_PRIORITY
                           : lease->user->limits[FIELD_PRIORITY].value;
-    return quota_allows(ledger, lease, HOLDING_NOTHING, &cards, reason) &&
-           !over(reason, CAUSE_QUOTA_PRIORITY, lease->request.priority, highest) &&
+    return quota_allows(ledger, lease, COUNT_NOTHING, &cards, reason) &&
+           !exceeds(reason, CAUSE_QUOTA_PRIORITY, lease->request.priority, highest) &&
            time_is_allowed(ledger, lease, reason);
 }
 
@@ -64,7 +64,7 @@ static void refuse_if_impossible(struct ledger *ledger, struct lease *lease)
     lease_end(ledger, lease, OUTCOME_REFUSED);
 }
 
-void refuse_the_impossible(struct ledger *ledger)
+void refuse_impossible_requests(struct ledger *ledger)
 {
     struct lease *lease;
     struct lease *next;
@@ -73,7 +73,7 @@ void refuse_the_impossible(struct ledger *ledger)
 }
 
 /* What was admitted under old rules or settings, and is not yet granted, is judged by the new. */
-void requeue_the_unmade(struct ledger *ledger)
+void requeue_preparing_leases(struct ledger *ledger)
 {
     struct lease *lease;
     struct lease *next;
@@ -136,7 +136,7 @@ struct lease *ledger_submit(struct ledger *ledger, const struct request *request
         return NULL;
     ledger->last_id++;
     mark_changed(ledger, lease, CHANGED_SUBMITTED);
-    if (!ledger_adopt(ledger, lease, process, request->kind == KIND_JOB)) {
+    if (!ledger_add_holder(ledger, lease, process, request->kind == KIND_JOB)) {
         lease_end(ledger, lease, OUTCOME_FAILED);
         return NULL;
     }

@@ -13,7 +13,7 @@ static bool is_held_by(const struct lease *lease, const struct lease *waiter)
     if (waiter->request.kind == KIND_JOB)
         return lease == waiter;
     const struct holder *holder =
-        lease->request.kind == KIND_BUFFER ? lease_holder(lease, requester(waiter)) : NULL;
+        lease->request.kind == KIND_BUFFER ? lease_holder(lease, requester_pid(waiter)) : NULL;
     if (!holder)
         return false;
     uint32_t holding = holder->process.thread, asking = waiter->holders->process.thread;
@@ -25,7 +25,7 @@ static bool waits_while_holding(const struct ledger *ledger, const struct lease 
     if (waiter->request.kind != KIND_BUFFER || !waiter->request.wait_ms || waiter->parent)
         return false;
     const struct holder *holder;
-    FOR_EACH_HOLDING (holder, ledger, requester(waiter))
+    FOR_EACH_HOLDER_OF_PID (holder, ledger, requester_pid(waiter))
         if (holder->lease->booked && !holder->lease->parent && is_held_by(holder->lease, waiter))
             return true;
     return false;
@@ -45,7 +45,7 @@ static size_t find_waiters(struct ledger *ledger)
     return count;
 }
 
-static void pin(struct ledger *ledger, size_t stuck_count)
+static void pin_leases(struct ledger *ledger, size_t stuck_count)
 {
     struct user *user;
     LL_FOREACH (ledger->users, user)
@@ -64,9 +64,10 @@ static void pin(struct ledger *ledger, size_t stuck_count)
 }
 
 /* The cards, or the reservation, as the waiter would find them with only the pinned leases left. */
-static void view_pinned(const struct ledger *ledger, const struct lease *waiter, struct load *loads)
+static void compute_pinned_loads(const struct ledger *ledger, const struct lease *waiter,
+                                 struct load *loads)
 {
-    view_loads(ledger, waiter, VIEW_NO_OUTSIDERS, loads);
+    compute_loads(ledger, waiter, VIEW_NO_OUTSIDERS, loads);
     for (int i = 0; i < ledger->card_count; i++)
         loads[i] =
             (struct load){.capacity_bytes = loads[i].capacity_bytes, .closed = loads[i].absent};
@@ -86,12 +87,12 @@ static void view_pinned(const struct ledger *ledger, const struct lease *waiter,
 static bool could_start(const struct ledger *ledger, const struct lease *waiter, card_set open)
 {
     struct load loads[MAX_GPUS];
-    struct plan plan;
+    struct placement placement;
     struct reason reason;
     card_set among;
-    view_pinned(ledger, waiter, loads);
-    return quota_allows(ledger, waiter, HOLDING_PINNED, &among, &reason) &&
-           place(ledger, waiter, loads, among & open, &plan);
+    compute_pinned_loads(ledger, waiter, loads);
+    return quota_allows(ledger, waiter, COUNT_PINNED, &among, &reason) &&
+           find_placement(ledger, waiter, loads, among & open, &placement);
 }
 
 /* What is kept for an overdue request is kept for ever, if that request needs what is pinned. */
@@ -105,12 +106,11 @@ static bool is_kept_for_ever(const struct ledger *ledger, const struct lease *wa
 
 static card_set cards_within_reach(const struct ledger *ledger, const struct lease *waiter)
 {
-    if (is_kept_for_ever(ledger, waiter, room_held_for(ledger, waiter)))
+    if (is_kept_for_ever(ledger, waiter, quota_or_parent_kept_for(ledger, waiter)))
         return 0;
     card_set cards = cards_open_to(ledger, waiter);
     for (int i = 0; i < ledger->card_count; i++)
-        if (!(cards & CARD_BIT(i)) &&
-            !is_kept_for_ever(ledger, waiter, ledger->cards[i].draining_for))
+        if (!(cards & CARD_BIT(i)) && !is_kept_for_ever(ledger, waiter, ledger->cards[i].kept_for))
             cards |= CARD_BIT(i);
     return cards;
 }
@@ -120,19 +120,19 @@ static bool quota_would_allow(const struct ledger *ledger, const struct lease *w
     struct reason reason;
     card_set among;
     if (waiter->state == STATE_WAITING)
-        return quota_allows(ledger, waiter, HOLDING_PINNED, &among, &reason);
+        return quota_allows(ledger, waiter, COUNT_PINNED, &among, &reason);
     return waiter->parent || waiter->booked_wanted_bytes <=
-                                 quota_room_bytes(ledger, waiter->user, HOLDING_PINNED, &reason);
+                                 quota_free_bytes(ledger, waiter->user, COUNT_PINNED, &reason);
 }
 
-static bool could_go_on(const struct ledger *ledger, const struct lease *waiter)
+static bool could_proceed(const struct ledger *ledger, const struct lease *waiter)
 {
     card_set open = cards_within_reach(ledger, waiter);
     if (waiter->state == STATE_WAITING)
         return could_start(ledger, waiter, open);
 
     struct load loads[MAX_GPUS];
-    view_pinned(ledger, waiter, loads);
+    compute_pinned_loads(ledger, waiter, loads);
     FOR_EACH_SLOT (slot, waiter) {
         const struct share *share = &waiter->shares[slot];
         const struct load *load = &loads[share->card->number];
@@ -145,14 +145,14 @@ static bool could_go_on(const struct ledger *ledger, const struct lease *waiter)
 }
 
 /* Leaves those that are stuck at the front of the list, and gives their number. */
-static size_t reduce(struct ledger *ledger, size_t count)
+static size_t remove_unstuck(struct ledger *ledger, size_t count)
 {
     for (size_t before = 0; count && count != before;) {
         before = count;
-        pin(ledger, count);
+        pin_leases(ledger, count);
         count = 0;
         for (size_t i = 0; i < before; i++)
-            if (!could_go_on(ledger, ledger->stuck[i]))
+            if (!could_proceed(ledger, ledger->stuck[i]))
                 ledger->stuck[count++] = ledger->stuck[i];
     }
     return count;
@@ -199,7 +199,7 @@ static struct lease *choose_youngest(const struct ledger *ledger, size_t count)
     return youngest;
 }
 
-static void refuse(struct ledger *ledger, struct lease *waiter)
+static void refuse_waiter(struct ledger *ledger, struct lease *waiter)
 {
     if (waiter->state == STATE_WAITING) {
         waiter->reason.cause = CAUSE_DEADLOCK;
@@ -210,8 +210,8 @@ static void refuse(struct ledger *ledger, struct lease *waiter)
     DL_FOREACH (waiter->holders, holder) {
         FOR_EACH_SLOT (slot, waiter) {
             struct draw *draw = &holder->draws[slot];
-            draw->deadlocked |= draw->position.paused_bytes > 0;
-            draw->position.paused_bytes = 0;
+            draw->deadlocked |= draw->use.paused_bytes > 0;
+            draw->use.paused_bytes = 0;
         }
     }
     books_update(ledger, waiter);
@@ -220,7 +220,7 @@ static void refuse(struct ledger *ledger, struct lease *waiter)
 /* One at a time: a refusal makes the queue stale, and the next pass looks again. */
 void break_deadlocks(struct ledger *ledger)
 {
-    size_t count = reduce(ledger, find_waiters(ledger));
+    size_t count = remove_unstuck(ledger, find_waiters(ledger));
     if (count)
-        refuse(ledger, choose_youngest(ledger, count));
+        refuse_waiter(ledger, choose_youngest(ledger, count));
 }

@@ -12,51 +12,52 @@
 
 enum {
     SHORT_QUEUE = 64,
-    ROLL_CALL_REQUESTS_PER_MS = 10, /* so 10,000 requests are called once a second */
-    MOST_DRAINS = 64,               /* overdue requests that one card is kept for at a time */
+    SCANNED_REQUESTS_PER_MS = 10, /* so 10,000 requests are called once a second */
+    MAX_KEPT_FOR = 64,            /* overdue requests that one card is kept for at a time */
 };
 
 struct pass {
     struct ledger *ledger;
-    bool roll_call;
-    int drains[MAX_GPUS];
+    bool full_scan;
+    int kept_for_count[MAX_GPUS];
     uint32_t position;
 };
 
-static bool takes_anything(const struct ledger *ledger, const struct card *card)
+static bool accepts_leases(const struct ledger *ledger, const struct card *card)
 {
-    return card->horizon_ms > ledger->now_ms;
+    return card->kept_from_ms > ledger->now_ms;
 }
 
 /* Those that another overdue request could still change anything about. */
-static card_set drainable_cards(const struct pass *pass)
+static card_set keepable_cards(const struct pass *pass)
 {
     card_set cards = 0;
     for (int i = 0; i < pass->ledger->card_count; i++)
-        if (takes_anything(pass->ledger, &pass->ledger->cards[i]) && pass->drains[i] < MOST_DRAINS)
+        if (accepts_leases(pass->ledger, &pass->ledger->cards[i]) &&
+            pass->kept_for_count[i] < MAX_KEPT_FOR)
             cards |= CARD_BIT(i);
     return cards;
 }
 
 static void keep_cards_for(struct pass *pass, const struct lease *lease, card_set among)
 {
-    if (!(drainable_cards(pass) & among & ledger_cards_for(pass->ledger, lease)))
+    if (!(keepable_cards(pass) & among & ledger_cards_for(pass->ledger, lease)))
         return;
-    card_set candidates = drain_for(pass->ledger, lease, among);
+    card_set candidates = keep_cards(pass->ledger, lease, among);
     for (int i = 0; i < pass->ledger->card_count; i++)
-        pass->drains[i] += (candidates & CARD_BIT(i)) != 0;
+        pass->kept_for_count[i] += (candidates & CARD_BIT(i)) != 0;
 }
 
 /* An overdue request that waits for its quota holds back only those that share that quota. */
-static void hold_quota_for(struct ledger *ledger, const struct lease *lease,
+static void keep_quota_for(struct ledger *ledger, const struct lease *lease,
                            const struct reason *reason)
 {
     struct user *user;
     LL_FOREACH (ledger->users, user) {
         bool shares_quota = reason->cause == CAUSE_QUOTA_GROUP_MEM ? user_in_group(user, reason->id)
                                                                    : user == lease->user;
-        if (shares_quota && !user->line_held_for)
-            user->line_held_for = lease->id;
+        if (shares_quota && !user->quota_kept_for)
+            user->quota_kept_for = lease->id;
     }
 }
 
@@ -75,34 +76,34 @@ static bool leases_fill_quota(const struct ledger *ledger, const struct lease *l
 }
 
 static bool fits_in_view(const struct ledger *ledger, const struct lease *lease, enum view view,
-                         card_set among, struct plan *plan)
+                         card_set among, struct placement *placement)
 {
     struct load loads[MAX_GPUS];
-    view_loads(ledger, lease, view, loads);
-    return place(ledger, lease, loads, among, plan);
+    compute_loads(ledger, lease, view, loads);
+    return find_placement(ledger, lease, loads, among, placement);
 }
 
-static void explain_lack_of_room(const struct ledger *ledger, const struct lease *lease,
-                                 card_set among, struct reason *reason)
+static void explain_lack_of_memory(const struct ledger *ledger, const struct lease *lease,
+                                   card_set among, struct reason *reason)
 {
-    struct plan plan;
-    find_shortfall(ledger, lease, VIEW_NOW, among, reason);
+    struct placement placement;
+    explain_misfit(ledger, lease, VIEW_NOW, among, reason);
     if (!reason->card) {
         /* It fits, so the cards are being kept for another. */
-        fits_in_view(ledger, lease, VIEW_NOW, among, &plan);
+        fits_in_view(ledger, lease, VIEW_NOW, among, &placement);
         card_set open = cards_open_to(ledger, lease);
-        *reason = (struct reason){.cause = CAUSE_DRAINING};
+        *reason = (struct reason){.cause = CAUSE_KEPT};
         FOR_EACH_SLOT (slot, lease)
-            if (!(open & CARD_BIT(plan.cards[slot])))
-                reason->card = &ledger->cards[plan.cards[slot]];
-        reason->lease_id = reason->card ? reason->card->draining_for : 0;
+            if (!(open & CARD_BIT(placement.cards[slot])))
+                reason->card = &ledger->cards[placement.cards[slot]];
+        reason->lease_id = reason->card ? reason->card->kept_for : 0;
     } else if (reason->card->fault[0]) {
         reason->cause = CAUSE_DRIVER;
     } else if (lease->parent) {
         reason->cause = CAUSE_PARENT;
     } else if (reason->card->outside_bytes &&
-               (fits_in_view(ledger, lease, VIEW_NO_OUTSIDERS, among, &plan) ||
-                !fits_in_view(ledger, lease, VIEW_NO_LEASES, among, &plan))) {
+               (fits_in_view(ledger, lease, VIEW_NO_OUTSIDERS, among, &placement) ||
+                !fits_in_view(ledger, lease, VIEW_NO_LEASES, among, &placement))) {
         reason->cause = CAUSE_OUTSIDE;
     } else {
         reason->cause = CAUSE_LEASED;
@@ -110,78 +111,78 @@ static void explain_lack_of_room(const struct ledger *ledger, const struct lease
 }
 
 /* Admits it, or says why not and, if it is overdue, keeps those behind it out of its way. */
-static bool consider(struct pass *pass, struct lease *lease, struct reason *reason)
+static bool try_to_admit(struct pass *pass, struct lease *lease, struct reason *reason)
 {
     struct ledger *ledger = pass->ledger;
-    bool overdue = lease->place.rank.overdue;
+    bool overdue = lease->node.rank.overdue;
     card_set among;
     struct load loads[MAX_GPUS];
-    struct plan plan;
+    struct placement placement;
 
     if (!lease->user->groups || ledger->now_ms < lease->not_before_ms) {
         *reason = lease->reason;
         return false;
     }
     size_automatically(ledger, lease);
-    enum holding holding = yields_to_paused(ledger, lease) ? HOLDING_WANTED : HOLDING_NOW;
-    if (!quota_allows(ledger, lease, holding, &among, reason)) {
+    enum counting counting = yields_to_paused(ledger, lease) ? COUNT_HELD_AND_WANTED : COUNT_HELD;
+    if (!quota_allows(ledger, lease, counting, &among, reason)) {
         if (overdue && leases_fill_quota(ledger, lease, reason))
-            hold_quota_for(ledger, lease, reason);
+            keep_quota_for(ledger, lease, reason);
         return false;
     }
-    uint64_t held_for = room_held_for(ledger, lease);
-    if (held_for) {
-        *reason = (struct reason){.cause = CAUSE_DRAINING, .lease_id = held_for};
+    uint64_t kept_for = quota_or_parent_kept_for(ledger, lease);
+    if (kept_for) {
+        *reason = (struct reason){.cause = CAUSE_KEPT, .lease_id = kept_for};
         return false;
     }
-    view_loads(ledger, lease, VIEW_NOW, loads);
-    if (place(ledger, lease, loads, among & cards_open_to(ledger, lease), &plan)) {
-        order_cards(ledger, lease, loads, &plan);
-        admit(ledger, lease, &plan);
+    compute_loads(ledger, lease, VIEW_NOW, loads);
+    if (find_placement(ledger, lease, loads, among & cards_open_to(ledger, lease), &placement)) {
+        order_cards(ledger, lease, loads, &placement);
+        lease_admit(ledger, lease, &placement);
         return true;
     }
 
-    explain_lack_of_room(ledger, lease, among, reason);
+    explain_lack_of_memory(ledger, lease, among, reason);
     if (overdue && lease->parent) {
-        lease->parent->held_for = lease->id;
-        lease->parent->held_at = ledger->pass_at;
-    } else if (overdue && reason->cause != CAUSE_DRAINING) {
+        lease->parent->kept_for = lease->id;
+        lease->parent->kept_at = ledger->pass_at;
+    } else if (overdue && reason->cause != CAUSE_KEPT) {
         keep_cards_for(pass, lease, among);
     }
     return false;
 }
 
 /* Room only shrinks during a pass, so what this leaves out stays out. */
-static struct sieve sieve_for(const struct pass *pass, const struct user *user)
+static struct skip_filter filter_for(const struct pass *pass, const struct user *user)
 {
     const struct ledger *ledger = pass->ledger;
-    if (pass->roll_call)
-        return (struct sieve){.room_bytes = INT64_MAX};
-    if (user->line_held_for)
-        return (struct sieve){0};
+    if (pass->full_scan)
+        return (struct skip_filter){.free_bytes = INT64_MAX};
+    if (user->quota_kept_for)
+        return (struct skip_filter){0};
 
     struct reason tightest;
-    int64_t room_bytes = 0;
+    int64_t free_bytes = 0;
     for (int i = 0; i < ledger->card_count; i++)
-        if (takes_anything(ledger, &ledger->cards[i]))
-            room_bytes = most(room_bytes, available_bytes(&ledger->cards[i]));
+        if (accepts_leases(ledger, &ledger->cards[i]))
+            free_bytes = most(free_bytes, available_bytes(&ledger->cards[i]));
     int64_t quota_bytes = user->leases < user->limits[FIELD_LEASES].value
-                              ? quota_room_bytes(ledger, user, HOLDING_NOW, &tightest)
+                              ? quota_free_bytes(ledger, user, COUNT_HELD, &tightest)
                               : 0;
-    return (struct sieve){
-        .room_bytes = clamp(quota_bytes, 0, room_bytes),
-        .overdue = room_bytes || drainable_cards(pass),
+    return (struct skip_filter){
+        .free_bytes = clamp(quota_bytes, 0, free_bytes),
+        .overdue = free_bytes || keepable_cards(pass),
     };
 }
 
 static struct lease *best_head(const struct ledger *ledger)
 {
-    const struct place *best = NULL;
+    const struct wait_node *best = NULL;
     const struct user *user;
     LL_FOREACH (ledger->users, user)
-        if (user->head && (!best || order_compare(user->head, best) < 0))
+        if (user->head && (!best || waitlist_compare(user->head, best) < 0))
             best = user->head;
-    return best ? lease_at(best) : NULL;
+    return best ? lease_of_node(best) : NULL;
 }
 
 /* Far back in a long queue, a few places more or less are no news. */
@@ -194,60 +195,61 @@ static void set_position(struct ledger *ledger, struct lease *lease, uint32_t po
     mark_changed(ledger, lease, CHANGED_VIEW);
 }
 
-static void plan_roll_call(struct ledger *ledger, const struct lease *lease)
+static void plan_full_scan(struct ledger *ledger, const struct lease *lease)
 {
     int64_t patience_ms = ledger->settings.patience_ms;
     int64_t moments_ms[] = {lease->submitted_ms + patience_ms,
                             lease->user->oldest_since_ms + patience_ms, lease->not_before_ms};
     for (size_t i = 0; i < sizeof(moments_ms) / sizeof(*moments_ms); i++)
         if (moments_ms[i] > ledger->now_ms)
-            ledger->next_roll_call_ms = least(ledger->next_roll_call_ms, moments_ms[i]);
+            ledger->next_full_scan_ms = least(ledger->next_full_scan_ms, moments_ms[i]);
 }
 
-static void visit(struct pass *pass, struct lease *lease)
+static void visit_request(struct pass *pass, struct lease *lease)
 {
     struct ledger *ledger = pass->ledger;
     struct reason reason;
-    if (consider(pass, lease, &reason)) {
-        order_note_admission(ledger, lease);
+    if (try_to_admit(pass, lease, &reason)) {
+        waitlist_note_admission(ledger, lease);
         return;
     }
     lease_set_reason(ledger, lease, &reason);
-    if (pass->roll_call) {
+    if (pass->full_scan) {
         set_position(ledger, lease, ++pass->position);
         DL_DELETE(ledger->queue, lease);
         DL_APPEND(ledger->queue, lease);
-        plan_roll_call(ledger, lease);
-    } else if (lease->newcomer) {
-        set_position(ledger, lease, order_position(ledger, lease));
+        plan_full_scan(ledger, lease);
+    } else if (lease->is_new) {
+        set_position(ledger, lease, waitlist_position(ledger, lease));
     }
 }
 
-static void walk(struct pass *pass)
+static void walk_queue(struct pass *pass)
 {
     struct ledger *ledger = pass->ledger;
     ledger->pass_at = next_serial(ledger);
     for (int i = 0; i < ledger->card_count; i++)
-        ledger->cards[i].horizon_ms = NEVER;
-    order_refresh(ledger, pass->roll_call);
+        ledger->cards[i].kept_from_ms = NEVER;
+    waitlist_refresh(ledger, pass->full_scan);
 
     struct user *user;
     LL_FOREACH (ledger->users, user) {
-        user->line_held_for = 0;
-        user->head = user->line ? line_next(user->line, NULL, sieve_for(pass, user)) : NULL;
+        user->quota_kept_for = 0;
+        user->head =
+            user->wait_tree ? wait_tree_next(user->wait_tree, NULL, filter_for(pass, user)) : NULL;
     }
     for (struct lease *lease; (lease = best_head(ledger));) {
-        struct rank rank = lease->place.rank;
+        struct rank rank = lease->node.rank;
         user = lease->user;
-        visit(pass, lease);
-        user->head = line_next(user->line, &rank, sieve_for(pass, user));
+        visit_request(pass, lease);
+        user->head = wait_tree_next(user->wait_tree, &rank, filter_for(pass, user));
     }
 }
 
-static int64_t earliest_roll_call_ms(const struct ledger *ledger)
+static int64_t earliest_full_scan_ms(const struct ledger *ledger)
 {
-    return ledger->roll_call_ms +
-           (ledger->waiting <= SHORT_QUEUE ? 0 : ledger->waiting / ROLL_CALL_REQUESTS_PER_MS);
+    return ledger->full_scan_ms +
+           (ledger->waiting <= SHORT_QUEUE ? 0 : ledger->waiting / SCANNED_REQUESTS_PER_MS);
 }
 
 int64_t queue_next_pass_ms(const struct ledger *ledger)
@@ -255,27 +257,27 @@ int64_t queue_next_pass_ms(const struct ledger *ledger)
     if (ledger->queue_stale)
         return ledger->now_ms;
     return least(ledger->next_pass_ms,
-                 most(ledger->next_roll_call_ms, earliest_roll_call_ms(ledger)));
+                 most(ledger->next_full_scan_ms, earliest_full_scan_ms(ledger)));
 }
 
 void queue_pass(struct ledger *ledger)
 {
     struct pass pass = {
         .ledger = ledger,
-        .roll_call = ledger->recheck_queue || ledger->now_ms >= earliest_roll_call_ms(ledger),
+        .full_scan = ledger->recheck_queue || ledger->now_ms >= earliest_full_scan_ms(ledger),
     };
     if (ledger->recheck_queue)
-        refuse_the_impossible(ledger);
+        refuse_impossible_requests(ledger);
     ledger->queue_stale = ledger->recheck_queue = false;
     ledger->next_pass_ms = NEVER;
-    ledger->next_roll_call_ms = pass.roll_call ? NEVER : ledger->now_ms;
+    ledger->next_full_scan_ms = pass.full_scan ? NEVER : ledger->now_ms;
 
-    walk(&pass);
-    if (pass.roll_call)
+    walk_queue(&pass);
+    if (pass.full_scan)
         break_deadlocks(ledger);
-    settle_newcomers(ledger);
-    if (pass.roll_call) {
-        end_spent_waits(ledger);
-        ledger->roll_call_ms = ledger->now_ms;
+    confirm_new_requests(ledger);
+    if (pass.full_scan) {
+        time_out_waits(ledger);
+        ledger->full_scan_ms = ledger->now_ms;
     }
 }

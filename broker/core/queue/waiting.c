@@ -5,7 +5,7 @@
 #include "queue.h"
 
 /* A card that takes longer than this to answer is judged by what it said last. */
-#define SETTLE_MS (2 * SECOND_MS)
+#define CONFIRM_MS (2 * SECOND_MS)
 
 static bool figures_are_fresh(struct ledger *ledger, const struct lease *lease)
 {
@@ -41,11 +41,11 @@ static bool memory_is_on_its_way(const struct ledger *ledger, const struct lease
     return false;
 }
 
-static bool may_settle(struct ledger *ledger, const struct lease *lease)
+static bool may_confirm(struct ledger *ledger, const struct lease *lease)
 {
     int64_t age_ms = ledger->now_ms - lease->submitted_ms;
-    if (age_ms < SETTLE_MS && !figures_are_fresh(ledger, lease)) {
-        ledger->next_pass_ms = least(ledger->next_pass_ms, lease->submitted_ms + SETTLE_MS);
+    if (age_ms < CONFIRM_MS && !figures_are_fresh(ledger, lease)) {
+        ledger->next_pass_ms = least(ledger->next_pass_ms, lease->submitted_ms + CONFIRM_MS);
         return false;
     }
     if (!lease->request.wait_ms && age_ms < RETURN_MS && memory_is_on_its_way(ledger, lease)) {
@@ -55,55 +55,55 @@ static bool may_settle(struct ledger *ledger, const struct lease *lease)
     return true;
 }
 
-static int64_t settled_waiters(const struct ledger *ledger, const struct user *user)
+static int64_t count_confirmed_waiters(const struct ledger *ledger, const struct user *user)
 {
     int64_t count = user->waiting;
     const struct lease *lease;
-    DL_FOREACH2 (ledger->newcomers, lease, next_unsteady)
-        count -= lease->user == user && !lease->settled;
+    DL_FOREACH2 (ledger->new_requests, lease, next_pending)
+        count -= lease->user == user && !lease->confirmed;
     return count;
 }
 
-static void settle(struct ledger *ledger, struct lease *lease)
+static void confirm_or_end(struct ledger *ledger, struct lease *lease)
 {
     const struct user *user = lease->user;
     int64_t limit = lease->request.slurm_job_id ? NO_LIMIT : user->limits[FIELD_QUEUED].value;
 
     if (!lease->request.wait_ms) {
         lease_end(ledger, lease, OUTCOME_BUSY);
-    } else if (user->waiting > limit && settled_waiters(ledger, user) >= limit) {
+    } else if (user->waiting > limit && count_confirmed_waiters(ledger, user) >= limit) {
         lease->reason =
             (struct reason){.cause = CAUSE_QUOTA_QUEUED, .requested = 1, .limit = limit};
         lease_end(ledger, lease, OUTCOME_BUSY);
     } else {
-        lease->settled = true;
+        lease->confirmed = true;
         mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_DECISION);
     }
 }
 
-void settle_newcomers(struct ledger *ledger)
+void confirm_new_requests(struct ledger *ledger)
 {
     struct lease *lease;
     struct lease *next;
-    DL_FOREACH_SAFE2 (ledger->newcomers, lease, next, next_unsteady) {
-        if (!lease->settled && may_settle(ledger, lease))
-            settle(ledger, lease);
-        if (lease->state == STATE_WAITING && lease->settled)
-            order_welcome(ledger, lease);
+    DL_FOREACH_SAFE2 (ledger->new_requests, lease, next, next_pending) {
+        if (!lease->confirmed && may_confirm(ledger, lease))
+            confirm_or_end(ledger, lease);
+        if (lease->state == STATE_WAITING && lease->confirmed)
+            waitlist_confirm(ledger, lease);
     }
 }
 
-void end_spent_waits(struct ledger *ledger)
+void time_out_waits(struct ledger *ledger)
 {
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->queue, lease, next) {
-        if (!lease->settled || lease->request.wait_ms == NEVER)
+        if (!lease->confirmed || lease->request.wait_ms == NEVER)
             continue;
         int64_t deadline_ms = lease->submitted_ms + lease->request.wait_ms;
         if (ledger->now_ms >= deadline_ms)
             lease_end(ledger, lease, OUTCOME_TIMED_OUT);
         else
-            ledger->next_roll_call_ms = least(ledger->next_roll_call_ms, deadline_ms);
+            ledger->next_full_scan_ms = least(ledger->next_full_scan_ms, deadline_ms);
     }
 }

@@ -30,7 +30,7 @@ struct call {
 
     uint64_t lease_id;
     bool awaits_driver;
-    bool awaits_news; /* `answer` has nothing to say until the lease's cursor moves */
+    bool awaits_change; /* `answer` has nothing to say until the lease's cursor moves */
     union {
         struct draw_call draw;
         struct resize_call resize;
@@ -46,7 +46,7 @@ struct call {
 
     struct lane *lane;
     struct call *prev, *next;
-    struct call *prev_sleeper, *next_sleeper;
+    struct call *prev_parked, *next_parked;
 };
 
 /* These settle the call's outcome, and return true so that a step can end with one. */

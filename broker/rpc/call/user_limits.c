@@ -12,18 +12,18 @@ static bool refuse(struct call *call, enum cause cause, const char *verb, int li
 
 bool may_ask_for_a_lease(struct call *call, const struct user *user)
 {
-    if (user->waiting >= MOST_WAITING_PER_USER)
-        return refuse(call, CAUSE_QUOTA_QUEUED, "have", MOST_WAITING_PER_USER, "requests waiting",
+    if (user->waiting >= MAX_WAITING_PER_USER)
+        return refuse(call, CAUSE_QUOTA_QUEUED, "have", MAX_WAITING_PER_USER, "requests waiting",
                       "let some start first");
 
-    return user->all_leases < MOST_LEASES_PER_USER ||
-           refuse(call, CAUSE_QUOTA_LEASES, "hold", MOST_LEASES_PER_USER, "leases",
+    return user->all_leases < MAX_LEASES_PER_USER ||
+           refuse(call, CAUSE_QUOTA_LEASES, "hold", MAX_LEASES_PER_USER, "leases",
                   "release some first");
 }
 
 bool may_add_a_process(struct call *call, const struct user *user)
 {
-    return user->processes < MOST_PROCESSES_PER_USER ||
-           refuse(call, CAUSE_NONE, "have", MOST_PROCESSES_PER_USER, "processes in your leases",
+    return user->processes < MAX_PROCESSES_PER_USER ||
+           refuse(call, CAUSE_NONE, "have", MAX_PROCESSES_PER_USER, "processes in your leases",
                   "end some first");
 }

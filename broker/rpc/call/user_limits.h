@@ -4,13 +4,13 @@
 #include <stdbool.h>
 
 enum {
-    MOST_CONNECTIONS_PER_USER = 32768,
-    MOST_FETCHES_PER_USER = 1024, /* connections to the descriptor socket */
-    MOST_CALLS_PER_USER = 32768,  /* not yet answered, long polls included */
-    MOST_CALL_BYTES_PER_USER = 8 << 20,
-    MOST_WAITING_PER_USER = 10000,
-    MOST_LEASES_PER_USER = 4096,
-    MOST_PROCESSES_PER_USER = 32768, /* each counted once for each lease that it is in */
+    MAX_CONNECTIONS_PER_USER = 32768,
+    MAX_FETCHES_PER_USER = 1024, /* connections to the descriptor socket */
+    MAX_CALLS_PER_USER = 32768,  /* not yet answered, long polls included */
+    MAX_CALL_BYTES_PER_USER = 8 << 20,
+    MAX_WAITING_PER_USER = 10000,
+    MAX_LEASES_PER_USER = 4096,
+    MAX_PROCESSES_PER_USER = 32768, /* each counted once for each lease that it is in */
 };
 
 struct call;

@@ -89,7 +89,8 @@ static bool add_shortfall(const struct broker *broker, struct arena *arena,
     message->gpus[reason->slot]->needed_bytes = (uint64_t)reason->requested;
     message->shortfall_doubtful = shortfall.doubtful;
     message->shortfall_reported = shortfall.reported;
-    message->shortfall = encode_reason(arena, reason, word_shortfall(broker, lease, reason).text);
+    message->shortfall =
+        encode_reason(arena, reason, describe_shortfall(broker, lease, reason).text);
     return message->shortfall;
 }
 
@@ -107,7 +108,7 @@ static bool encode_idle(const struct ledger *ledger, struct arena *arena, const 
     idle->waiters = lease->idle.waiters;
     idle->notice_unix_ms = lease->idle.notice_ms;
     idle->end_unix_ms = lease->idle.end_ms;
-    idle->message = arena_text(arena, word_idle(ledger, lease).text);
+    idle->message = arena_text(arena, describe_idle(ledger, lease).text);
     return idle->message;
 }
 
@@ -262,8 +263,8 @@ PB(Gpu) *encode_card(const struct ledger *ledger, struct arena *arena, const str
     gpu->model = (char *)card->spec.model;
     gpu->total_bytes = (uint64_t)card->spec.total_bytes;
     gpu->leasable_bytes = (uint64_t)leasable_bytes(card);
-    gpu->leased_bytes = (uint64_t)(card->promised_bytes - card->room_bytes);
-    gpu->context_bytes = (uint64_t)card->room_bytes;
+    gpu->leased_bytes = (uint64_t)(card->promised_bytes - card->context_reserve_bytes);
+    gpu->context_bytes = (uint64_t)card->context_reserve_bytes;
     gpu->outside_bytes = (uint64_t)card->outside_bytes;
     gpu->available_bytes = (uint64_t)available_bytes(card);
     gpu->held_bytes = (uint64_t)card->held_bytes;

@@ -113,8 +113,8 @@ static void read_list(const struct ledger *ledger, char *const *names, size_t co
 }
 
 /* The order of the named cards counts for more than that of the visible ones. */
-static void read_order(const struct ledger *ledger, const PB(AcquireRequest) *asked,
-                       struct request *request)
+static void read_card_order(const struct ledger *ledger, const PB(AcquireRequest) *asked,
+                            struct request *request)
 {
     read_list(ledger, asked->devices, asked->n_devices, request);
     if (!list_fixes_order(ledger, request))
@@ -156,7 +156,7 @@ static bool read_cards(const struct ledger *ledger, const PB(AcquireRequest) *as
                                        : named  ? named
                                                 : visible;
     if (request->count > 1)
-        read_order(ledger, asked, request);
+        read_card_order(ledger, asked, request);
     return true;
 }
 
@@ -253,8 +253,8 @@ static bool check_parent(struct broker *broker, struct call *call, const struct 
     return !call->code;
 }
 
-static bool find_earlier_try(struct broker *broker, struct call *call,
-                             const struct request *request)
+static bool find_retried_request(struct broker *broker, struct call *call,
+                                 const struct request *request)
 {
     call->lease_id = 0;
     if (!request->request_id[0])
@@ -271,15 +271,16 @@ static bool find_earlier_try(struct broker *broker, struct call *call,
     return call->lease_id;
 }
 
-static bool join_earlier_step(struct broker *broker, struct call *call,
-                              const struct request *request, struct process process)
+static bool join_slurm_job(struct broker *broker, struct call *call, const struct request *request,
+                           struct process process)
 {
     struct lease *lease =
         request->slurm_job_id ? ledger_find_slurm_job(broker->ledger, request) : NULL;
     if (!lease)
         return false;
     call->lease_id = lease->id;
-    if (!lease_holder(lease, process.pid) && !ledger_adopt(broker->ledger, lease, process, true))
+    if (!lease_holder(lease, process.pid) &&
+        !ledger_add_holder(broker->ledger, lease, process, true))
         call_respond(call, NULL);
     return true;
 }
@@ -300,9 +301,9 @@ bool act_acquire(struct broker *broker, struct call *call)
     const struct user *user = NULL;
     if (!find_user(broker, call, request.uid, &user))
         return false;
-    if (!user || find_earlier_try(broker, call, &request) ||
+    if (!user || find_retried_request(broker, call, &request) ||
         !check_parent(broker, call, &request) || !watch_caller(broker, call, &process) ||
-        join_earlier_step(broker, call, &request, process))
+        join_slurm_job(broker, call, &request, process))
         return true;
 
     if (!request.slurm_job_id && !may_ask_for_a_lease(call, user))

@@ -10,7 +10,7 @@
 /* The database's log grows for as long as a snapshot lasts. */
 #define PATIENCE_MS MINUTE_MS
 
-static bool begin(struct broker *broker, const struct call *call)
+static bool begin_backup(struct broker *broker, const struct call *call)
 {
     struct backup *backup = &broker->backup;
     backup_end(backup);
@@ -28,7 +28,7 @@ bool act_backup(struct broker *broker, struct call *call)
     struct backup *backup = &broker->backup;
     if (!directory_find(broker->directory, call->caller.uid, broker->ledger->now_ms))
         return false; /* The log needs their name. */
-    if (!request->backup_id && !begin(broker, call))
+    if (!request->backup_id && !begin_backup(broker, call))
         return call_fail_in_store(broker, call);
     if (!backup->snapshot || (request->backup_id && request->backup_id != (uint64_t)backup->id))
         return call_fail(call, PB_ENUM(CODE, NOT_FOUND),

@@ -201,7 +201,7 @@ void call_act(struct broker *broker, struct call *call)
         call->stage = CALL_ANSWERING;
 }
 
-bool call_only_asks(const struct call *call)
+bool call_is_read_only(const struct call *call)
 {
     return !call->code && !call->method->act;
 }

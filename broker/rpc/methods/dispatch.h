@@ -10,7 +10,7 @@ void call_decode(struct call *call, ProtobufCBinaryData bytes, int64_t now_ms);
 void call_act(struct broker *broker, struct call *call);
 
 /* Whether its method has only an `answer`, which any turn can give. */
-bool call_only_asks(const struct call *call);
+bool call_is_read_only(const struct call *call);
 
 /* True once the outcome is settled. */
 bool call_answer(struct broker *broker, struct call *call);

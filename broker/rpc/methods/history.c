@@ -76,25 +76,27 @@ bool answer_history(struct broker *broker, struct call *call)
 
 /* Usage */
 
-struct tally {
+struct usage_report {
     const struct ledger *ledger;
     struct search search;
     struct arena *arena;
     PB(GetUsageReply) *reply;
 };
 
-static PB(GetUsageReply__User) *user_of(const struct tally *tally, const struct usage_row *row)
+static PB(GetUsageReply__User) *user_of(const struct usage_report *report,
+                                        const struct usage_row *row)
 {
-    PB(GetUsageReply) *reply = tally->reply;
+    PB(GetUsageReply) *reply = report->reply;
     for (size_t i = 0; i < reply->n_users; i++)
         if (reply->users[i]->uid == row->uid)
             return reply->users[i];
 
-    PB(GetUsageReply__User) *user = NEW(tally->arena, get_usage_reply__user);
-    if (!APPEND(tally->arena, reply, users, user))
+    PB(GetUsageReply__User) *user = NEW(report->arena, get_usage_reply__user);
+    if (!APPEND(report->arena, reply, users, user))
         return NULL;
     user->uid = row->uid;
-    user->user = arena_text(tally->arena, is_utf8(row->user) ? row->user : escaped(row->user).text);
+    user->user =
+        arena_text(report->arena, is_utf8(row->user) ? row->user : escaped(row->user).text);
     return user->user ? user : NULL;
 }
 
@@ -123,13 +125,13 @@ static void add_memory(PB(GetUsageReply__User) *user, const struct search *perio
 
 static bool add_to_usage(const struct usage_row *row, void *context)
 {
-    const struct tally *tally = context;
-    const struct search *period = &tally->search;
-    PB(GetUsageReply__User) *user = user_of(tally, row);
+    const struct usage_report *report = context;
+    const struct search *period = &report->search;
+    PB(GetUsageReply__User) *user = user_of(report, row);
     if (!user)
         return false;
 
-    int64_t end_ms = row->ended_ms ? row->ended_ms : tally->ledger->now_ms;
+    int64_t end_ms = row->ended_ms ? row->ended_ms : report->ledger->now_ms;
     int64_t waited_until_ms = row->granted_ms ? row->granted_ms : end_ms;
     int64_t waited_ms = overlap_ms(period, row->submitted_ms, waited_until_ms);
     if (waited_until_ms - row->submitted_ms >= LEAST_WAIT_MS && waited_ms > 0) {
@@ -141,32 +143,32 @@ static bool add_to_usage(const struct usage_row *row, void *context)
         return true;
 
     user->jobs += row->kind == KIND_JOB || (row->kind == KIND_BUFFER && !row->has_parent);
-    const struct lease *live = row->ended_ms ? NULL : ledger_find(tally->ledger, row->id);
+    const struct lease *live = row->ended_ms ? NULL : ledger_find(report->ledger, row->id);
     if (!row->has_parent)
         add_memory(user, period, row->granted_ms,
-                   live ? lease_meter(tally->ledger, live) : row->meter);
+                   live ? lease_meter(report->ledger, live) : row->meter);
     return true;
 }
 
 bool answer_usage(struct broker *broker, struct call *call)
 {
     const PB(GetUsageRequest) *request = call->request;
-    struct tally tally = {.ledger = broker->ledger, .arena = &call->arena};
+    struct usage_report report = {.ledger = broker->ledger, .arena = &call->arena};
     if (!read_search(broker, call, request->before_id, request->since_unix_ms,
-                     request->until_unix_ms, &tally.search))
+                     request->until_unix_ms, &report.search))
         return true;
-    tally.search.until_ms = least(tally.search.until_ms, broker->ledger->now_ms);
+    report.search.until_ms = least(report.search.until_ms, broker->ledger->now_ms);
 
-    tally.reply = NEW(&call->arena, get_usage_reply);
-    if (!tally.reply)
+    report.reply = NEW(&call->arena, get_usage_reply);
+    if (!report.reply)
         return call_respond(call, NULL);
-    if (tally.search.since_ms >= tally.search.until_ms)
-        tally.search.first_id = 1; /* It is all still to come. */
-    else if (!store_each_usage(broker->store, &tally.search, add_to_usage, &tally))
+    if (report.search.since_ms >= report.search.until_ms)
+        report.search.first_id = 1; /* It is all still to come. */
+    else if (!store_each_usage(broker->store, &report.search, add_to_usage, &report))
         return call_fail_in_store(broker, call);
-    tally.reply->until_unix_ms = tally.search.until_ms;
-    tally.reply->next_before_id = next_before_id(&tally.search);
-    return call_respond(call, tally.reply);
+    report.reply->until_unix_ms = report.search.until_ms;
+    report.reply->next_before_id = next_before_id(&report.search);
+    return call_respond(call, report.reply);
 }
 
 /* The database itself */

@@ -38,7 +38,7 @@ bool answer_lease(struct broker *broker, struct call *call)
 }
 
 /* The same, but a request that ended ungranted is a failure. */
-static bool answer_fate(struct broker *broker, struct call *call)
+static bool answer_lease_or_refusal(struct broker *broker, struct call *call)
 {
     struct lease_record record;
     if (!find_record(broker, call, &record))
@@ -50,17 +50,17 @@ static bool answer_fate(struct broker *broker, struct call *call)
 }
 
 /* Its first answer is moments away, and "waiting" would be a false alarm. */
-static bool is_in_flux(const struct lease *lease)
+static bool is_undecided(const struct lease *lease)
 {
-    return lease->state == STATE_PREPARING || (lease->state == STATE_WAITING && !lease->settled);
+    return lease->state == STATE_PREPARING || (lease->state == STATE_WAITING && !lease->confirmed);
 }
 
 bool answer_acquire(struct broker *broker, struct call *call)
 {
     const struct lease *lease = ledger_find(broker->ledger, call->lease_id);
-    if (lease && is_in_flux(lease) && !call_is_due(broker, call))
+    if (lease && is_undecided(lease) && !call_is_due(broker, call))
         return false;
-    return answer_fate(broker, call);
+    return answer_lease_or_refusal(broker, call);
 }
 
 bool answer_watch(struct broker *broker, struct call *call)
@@ -68,9 +68,9 @@ bool answer_watch(struct broker *broker, struct call *call)
     const PB(WatchRequest) *request = call->request;
     const struct lease *lease = ledger_find(broker->ledger, call->lease_id);
     if (!lease || !request->cursor || call_is_due(broker, call))
-        return answer_fate(broker, call);
-    call->awaits_news = request->cursor == lease->cursor;
-    return !call->awaits_news && !is_in_flux(lease) && answer_fate(broker, call);
+        return answer_lease_or_refusal(broker, call);
+    call->awaits_change = request->cursor == lease->cursor;
+    return !call->awaits_change && !is_undecided(lease) && answer_lease_or_refusal(broker, call);
 }
 
 bool act_release(struct broker *broker, struct call *call)
@@ -84,11 +84,11 @@ bool act_release(struct broker *broker, struct call *call)
         return true;
 
     call->reason.cause = CAUSE_IN_USE;
-    return call_fail(call, PB_ENUM(CODE, FAILED_PRECONDITION), "%s", word_in_use(lease).text);
+    return call_fail(call, PB_ENUM(CODE, FAILED_PRECONDITION), "%s", describe_in_use(lease).text);
 }
 
 /* The caller as one of a running job's processes, or NULL with the call failed. */
-static struct holder *join(struct broker *broker, struct call *call)
+static struct holder *join_job(struct broker *broker, struct call *call)
 {
     struct lease *lease = find_granted(broker, call);
     if (!lease)
@@ -112,14 +112,14 @@ static struct holder *join(struct broker *broker, struct call *call)
 
 bool act_join(struct broker *broker, struct call *call)
 {
-    join(broker, call);
+    join_job(broker, call);
     return true;
 }
 
 static bool read_draw(struct call *call, const struct lease *lease)
 {
     enum {
-        MOST_CONTEXTS = 4096
+        MAX_CONTEXTS = 4096
     };
     const PB(DrawRequest) *request = call->request;
     struct draw_call *draw = &call->draw;
@@ -133,7 +133,7 @@ static bool read_draw(struct call *call, const struct lease *lease)
                           quoted(request->uuid).text);
     if (request->used_bytes > MAX_BYTES || request->shared_bytes > MAX_BYTES ||
         request->peak_bytes > MAX_BYTES || request->managed_bytes > request->used_bytes ||
-        request->contexts > MOST_CONTEXTS)
+        request->contexts > MAX_CONTEXTS)
         return !call_fail(call, PB_ENUM(CODE, INVALID_ARGUMENT),
                           "a process cannot hold that: %" PRIu64 " bytes used, %" PRIu64
                           " managed, %" PRIu64 " shared, %" PRIu64 " at the peak, and %" PRIu32
@@ -145,7 +145,7 @@ static bool read_draw(struct call *call, const struct lease *lease)
     draw->starved = request->starved;
     draw->refusal_state = (enum refusal_state)request->refusal_state;
     draw->refusal_reported = request->refusal_reported;
-    draw->position = (struct position){
+    draw->use = (struct memory_use){
         .used_bytes = (int64_t)request->used_bytes,
         .managed_bytes = (int64_t)request->managed_bytes,
         .shared_bytes = (int64_t)request->shared_bytes,
@@ -166,7 +166,7 @@ bool act_draw(struct broker *broker, struct call *call)
         return call_fail(call, PB_ENUM(CODE, CANCELLED),
                          "the process left lease %" PRIu64 " while it drew", call->lease_id);
 
-    struct holder *holder = join(broker, call);
+    struct holder *holder = join_job(broker, call);
     if (!holder || (call->draw.stage == DRAW_NEW && !read_draw(call, lease)))
         return true;
     call->awaits_driver = true;
@@ -194,7 +194,7 @@ bool answer_draw(struct broker *broker, struct call *call)
     const struct lease *lease = ledger_find(broker->ledger, call->lease_id);
     if (!draw->granted) {
         reply->reason = encode_reason(&call->arena, &draw->reason,
-                                      word_shortfall(broker, lease, &draw->reason).text);
+                                      describe_shortfall(broker, lease, &draw->reason).text);
         if (!reply->reason)
             return call_respond(call, NULL);
     }

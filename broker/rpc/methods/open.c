@@ -53,7 +53,7 @@ static bool can_be_opened(struct call *call, const struct lease *lease)
     return !call->code;
 }
 
-static bool begin(struct broker *broker, struct call *call)
+static bool begin_open(struct broker *broker, struct call *call)
 {
     const PB(OpenRequest) *request = call->request;
     if (request->lease_id && *request->name)
@@ -63,7 +63,7 @@ static bool begin(struct broker *broker, struct call *call)
         return false;
 
     const struct lease *job = ledger_find(broker->ledger, request->job_id);
-    call->open.has_context_room =
+    call->open.has_context_reserve =
         job && job->state == STATE_GRANTED && job->user->uid == call->caller.uid;
     return true;
 }
@@ -71,7 +71,7 @@ static bool begin(struct broker *broker, struct call *call)
 bool act_open(struct broker *broker, struct call *call)
 {
     struct open_call *open = &call->open;
-    if (open->stage == OPEN_NEW && !begin(broker, call))
+    if (open->stage == OPEN_NEW && !begin_open(broker, call))
         return true;
     struct lease *lease = find_granted(broker, call);
     if (!lease || !can_be_opened(call, lease))
@@ -81,7 +81,7 @@ bool act_open(struct broker *broker, struct call *call)
         return true;
 
     /* Each time until it is a holder, or its exit in between would go unheard. */
-    if (open->stage != OPEN_LETTING_GO && !watch_caller(broker, call, &open->process))
+    if (open->stage != OPEN_FREEING_ESCROW && !watch_caller(broker, call, &open->process))
         return true;
     call->awaits_driver = true;
     if (!ledger_open(broker->ledger, lease, open))
@@ -93,5 +93,5 @@ bool act_open(struct broker *broker, struct call *call)
 
     call->reason = open->refusal;
     return call_fail(call, PB_ENUM(CODE, RESOURCE_EXHAUSTED), "%s",
-                     word_open_refusal(broker, lease, &open->refusal).text);
+                     describe_open_refusal(broker, lease, &open->refusal).text);
 }

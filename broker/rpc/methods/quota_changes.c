@@ -79,8 +79,8 @@ static bool read_rules(PB(Rule) *const *messages, size_t count, bool setting, st
 }
 
 /* `after` has room for every old rule and every new one. */
-static bool work_out(const PB(ChangeQuotasRequest) *request, struct rules before,
-                     struct rules unset, struct rules *after, struct problem *problem)
+static bool compute_rules(const PB(ChangeQuotasRequest) *request, struct rules before,
+                          struct rules unset, struct rules *after, struct problem *problem)
 {
     if (!read_rules(request->set, request->n_set, true, after, problem) ||
         !read_rules(request->unset, request->n_unset, false, &unset, problem))
@@ -103,14 +103,14 @@ static bool each_difference(struct rules before, struct rules after, struct rule
                             change_fn *visit, void *context)
 {
     for (size_t old = 0, new = 0; old < before.count || new < after.count;) {
-        int order = old == before.count  ? 1
-                    : new == after.count ? -1
-                                         : rule_compare(&before.items[old], &after.items[new]);
-        change.had_value = order <= 0;
-        change.has_value = order >= 0;
+        int comparison = old == before.count  ? 1
+                         : new == after.count ? -1
+                                              : rule_compare(&before.items[old], &after.items[new]);
+        change.had_value = comparison <= 0;
+        change.has_value = comparison >= 0;
         change.rule = change.has_value ? after.items[new ++] : before.items[old];
         change.old_value = change.had_value ? before.items[old++].value : 0;
-        if ((order != 0 || change.old_value != change.rule.value) && !visit(&change, context))
+        if ((comparison != 0 || change.old_value != change.rule.value) && !visit(&change, context))
             return false;
     }
     return true;
@@ -121,7 +121,7 @@ static bool store_change(const struct rule_change *change, void *store)
     return store_change_rule(store, change);
 }
 
-static struct unit_text word_value(enum field field, bool present, int64_t value)
+static struct unit_text describe_value(enum field field, bool present, int64_t value)
 {
     struct unit_text words = {"unset"};
     if (present && value == NO_LIMIT)
@@ -144,13 +144,14 @@ static bool log_change(const struct rule_change *change, void *context)
         snprintf(id, sizeof(id), " %" PRIu32, rule->id);
     log_line("quota changed by %s: %s of %s%s from %s to %s", escaped(change->by_user.text).text,
              field_names[rule->field], scope_names[rule->scope], id,
-             word_value(rule->field, change->had_value, change->old_value).text,
-             word_value(rule->field, change->has_value, rule->value).text);
+             describe_value(rule->field, change->had_value, change->old_value).text,
+             describe_value(rule->field, change->has_value, rule->value).text);
     return true;
 }
 
 /* True if the ledger has taken `after` over. */
-static bool apply(struct broker *broker, struct call *call, struct rules before, struct rules after)
+static bool apply_rules(struct broker *broker, struct call *call, struct rules before,
+                        struct rules after)
 {
     const PB(ChangeQuotasRequest) *request = call->request;
     struct change_list list = {&call->arena, NEW(&call->arena, quota_changes)};
@@ -188,9 +189,9 @@ bool act_change_quotas(struct broker *broker, struct call *call)
 
     if (!unset.items || !after.items)
         call_respond(call, NULL);
-    else if (!work_out(request, before, unset, &after, &problem))
+    else if (!compute_rules(request, before, unset, &after, &problem))
         call_fail(call, PB_ENUM(CODE, INVALID_ARGUMENT), "%s", problem.text);
-    else if (apply(broker, call, before, after))
+    else if (apply_rules(broker, call, before, after))
         return true;
     free(after.items);
     return true;

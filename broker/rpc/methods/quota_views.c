@@ -42,11 +42,11 @@ bool act_get_quota(struct broker *broker, struct call *call)
     struct arena *arena = &call->arena;
     const struct user *user = NULL;
     uint32_t uid = request->who_case ? request->uid : call->caller.uid;
-    if (!directory_introduce(broker->directory, uid, call->caller.uid))
+    if (!directory_allow_lookup(broker->directory, uid, call->caller.uid))
         return call_fail(call, PB_ENUM(CODE, FAILED_PRECONDITION),
                          "you have asked about %d users who never came to the broker, which is the "
                          "most for anyone but root: `gpubroker quota list` shows every rule",
-                         MOST_INTRODUCTIONS);
+                         MAX_LOOKUPS_OF_OTHERS);
     if (!find_user(broker, call, uid, &user))
         return false;
     PB(GetQuotaReply) *reply = user ? NEW(arena, get_quota_reply) : NULL;
@@ -65,9 +65,9 @@ bool act_get_quota(struct broker *broker, struct call *call)
     for (enum field field = FIELD_MEM; ok && field < FIELD_GROUP_MEM; field++)
         ok = add_limit(arena, reply, &user->limits[field], in_use[field]);
     for (size_t i = 0; ok && i < user->group_count; i++) {
-        const struct rule *ceiling = ledger_group_ceiling(broker->ledger, user->groups[i]);
-        ok = !ceiling ||
-             add_limit(arena, reply, ceiling, ledger_group_bytes(broker->ledger, ceiling->id));
+        const struct rule *group_limit = ledger_group_limit(broker->ledger, user->groups[i]);
+        ok = !group_limit || add_limit(arena, reply, group_limit,
+                                       ledger_group_bytes(broker->ledger, group_limit->id));
     }
     return call_respond(call, ok ? reply : NULL);
 }

@@ -49,10 +49,10 @@ bool act_resize(struct broker *broker, struct call *call)
 
     call->reason = resize->refusal;
     return call_fail(call,
-                     resize->for_good || resize->refusal.cause == CAUSE_IN_USE
+                     resize->permanent || resize->refusal.cause == CAUSE_IN_USE
                          ? PB_ENUM(CODE, FAILED_PRECONDITION)
                          : PB_ENUM(CODE, RESOURCE_EXHAUSTED),
-                     "%s", word_resize_refusal(broker, lease, resize).text);
+                     "%s", describe_resize_refusal(broker, lease, resize).text);
 }
 
 bool answer_resize(struct broker *broker, struct call *call)

@@ -32,17 +32,17 @@ struct connection {
     int fd;
     ino_t inode;
     bool was_full;
-    struct visitor *visitor;
+    struct user_connections *user;
     struct connection *prev, *next;
     UT_hash_handle hh;
 };
 
-struct visitor {
+struct user_connections {
     uint32_t uid;
     struct connection *connections;
     int64_t count;
     int64_t counted_ms, logged_ms;
-    struct visitor *next;
+    struct user_connections *next;
 };
 
 /* accept() runs on nng's threads, and has no argument to find these by. */
@@ -50,9 +50,9 @@ static struct {
     pthread_mutex_t lock;
     char path[MAX_SOCKET_PATH + 1];
     struct connection *by_fd;
-    struct visitor *visitors;
+    struct user_connections *users;
     int spare_fd; /* given up when there are no others, to have one to refuse a caller on */
-} gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .spare_fd = -1};
+} table = {.lock = PTHREAD_MUTEX_INITIALIZER, .spare_fd = -1};
 
 static ino_t socket_inode(int fd)
 {
@@ -60,109 +60,109 @@ static ino_t socket_inode(int fd)
     return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
-static void forget(struct connection *connection)
+static void remove_connection(struct connection *connection)
 {
-    connection->visitor->count--;
-    DL_DELETE(connection->visitor->connections, connection);
+    connection->user->count--;
+    DL_DELETE(connection->user->connections, connection);
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what is freed has left the table. */
-    HASH_DEL(gate.by_fd, connection);
+    HASH_DEL(table.by_fd, connection);
     free(connection);
 }
 
-static bool remember(struct visitor *visitor, int fd)
+static bool add_connection(struct user_connections *user, int fd)
 {
     struct connection *connection = malloc(sizeof(*connection));
     if (!connection)
         return false;
-    *connection = (struct connection){.fd = fd, .inode = socket_inode(fd), .visitor = visitor};
-    HASH_ADD_INT(gate.by_fd, fd, connection);
+    *connection = (struct connection){.fd = fd, .inode = socket_inode(fd), .user = user};
+    HASH_ADD_INT(table.by_fd, fd, connection);
     if (!connection->hh.tbl) {
         free(connection);
         return false;
     }
-    DL_APPEND(visitor->connections, connection);
-    visitor->count++;
+    DL_APPEND(user->connections, connection);
+    user->count++;
     return true;
 }
 
-static void recount(struct visitor *visitor)
+static void recount(struct user_connections *user)
 {
     struct connection *connection;
     struct connection *next;
-    DL_FOREACH_SAFE (visitor->connections, connection, next)
+    DL_FOREACH_SAFE (user->connections, connection, next)
         if (socket_inode(connection->fd) != connection->inode)
-            forget(connection);
-    visitor->counted_ms = clock_now_ms();
+            remove_connection(connection);
+    user->counted_ms = clock_now_ms();
 }
 
-static struct visitor *find_visitor(uint32_t uid)
+static struct user_connections *find_user(uint32_t uid)
 {
-    struct visitor *visitor;
-    LL_SEARCH_SCALAR(gate.visitors, visitor, uid, uid);
-    if (visitor)
-        return visitor;
-    visitor = calloc(1, sizeof(*visitor));
-    if (visitor) {
-        visitor->uid = uid;
-        LL_PREPEND(gate.visitors, visitor);
+    struct user_connections *user;
+    LL_SEARCH_SCALAR(table.users, user, uid, uid);
+    if (user)
+        return user;
+    user = calloc(1, sizeof(*user));
+    if (user) {
+        user->uid = uid;
+        LL_PREPEND(table.users, user);
     }
-    return visitor;
+    return user;
 }
 
-static bool has_room(const struct visitor *visitor, int fd)
+static bool is_within_limit(const struct user_connections *user, int fd)
 {
-    return visitor->count < MOST_CONNECTIONS_PER_USER && nofile_is_fair(fd, visitor->count);
+    return user->count < MAX_CONNECTIONS_PER_USER && nofile_is_fair(fd, user->count);
 }
 
-static void turn_away(struct visitor *visitor, int fd)
+static void refuse_connection(struct user_connections *user, int fd)
 {
     char words[256] = REFUSAL_GREETING;
     char *why = words + strlen(words);
     size_t size = sizeof(words) - strlen(words);
-    if (visitor->count >= MOST_CONNECTIONS_PER_USER)
+    if (user->count >= MAX_CONNECTIONS_PER_USER)
         snprintf(why, size,
                  "%d connections are the most for one user: end some of the programs that wait",
-                 MOST_CONNECTIONS_PER_USER);
+                 MAX_CONNECTIONS_PER_USER);
     else
         snprintf(why, size,
                  "the broker has no descriptors to spare, and you have %" PRId64
                  " connections: close some, or have its limit of %" PRId64 " open files raised",
-                 visitor->count, nofile_limit());
+                 user->count, nofile_limit());
     send(fd, words, strlen(words), MSG_DONTWAIT | MSG_NOSIGNAL);
 
     int64_t now_ms = clock_now_ms();
-    if (now_ms - visitor->logged_ms >= MINUTE_MS) {
-        visitor->logged_ms = now_ms;
-        log_line("user %" PRIu32 " is turned away: %s", visitor->uid, why);
+    if (now_ms - user->logged_ms >= MINUTE_MS) {
+        user->logged_ms = now_ms;
+        log_line("user %" PRIu32 " is turned away: %s", user->uid, why);
     }
 }
 
-static bool admit(int fd, bool on_the_spare)
+static bool admit_connection(int fd, bool on_the_spare)
 {
     struct connection *earlier;
-    HASH_FIND_INT(gate.by_fd, &fd, earlier);
+    HASH_FIND_INT(table.by_fd, &fd, earlier);
     if (earlier)
-        forget(earlier);
+        remove_connection(earlier);
 
     struct ucred peer;
     socklen_t size = sizeof(peer);
-    struct visitor *visitor =
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? find_visitor(peer.uid) : NULL;
-    if (!visitor)
+    struct user_connections *user =
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? find_user(peer.uid) : NULL;
+    if (!user)
         return false;
-    if (!has_room(visitor, fd) && clock_now_ms() - visitor->counted_ms >= RECOUNT_MS)
-        recount(visitor);
-    if (!on_the_spare && has_room(visitor, fd))
-        return remember(visitor, fd);
-    turn_away(visitor, fd);
+    if (!is_within_limit(user, fd) && clock_now_ms() - user->counted_ms >= RECOUNT_MS)
+        recount(user);
+    if (!on_the_spare && is_within_limit(user, fd))
+        return add_connection(user, fd);
+    refuse_connection(user, fd);
     return false;
 }
 
 static void drop_spare(void)
 {
-    if (gate.spare_fd >= 0)
-        close(gate.spare_fd);
-    gate.spare_fd = -1;
+    if (table.spare_fd >= 0)
+        close(table.spare_fd);
+    table.spare_fd = -1;
 }
 
 /* nng's listener never blocks. */
@@ -175,29 +175,29 @@ static int accept_if_admitted(int listener, struct sockaddr *address, socklen_t 
         fd = (int)syscall(SYS_accept4, listener, address, length, flags);
     }
     int error = errno;
-    if (fd >= 0 && !admit(fd, on_the_spare)) {
+    if (fd >= 0 && !admit_connection(fd, on_the_spare)) {
         close(fd);
         fd = -1;
         /* After ECONNABORTED nng would try again at once, on the thread that serves everyone. */
         error = EAGAIN;
     }
-    if (gate.spare_fd < 0)
-        gate.spare_fd = eventfd(0, EFD_CLOEXEC);
+    if (table.spare_fd < 0)
+        table.spare_fd = eventfd(0, EFD_CLOEXEC);
     errno = error;
     return fd;
 }
 
-static int accept_through_gate(int listener, struct sockaddr *address, socklen_t *length, int flags)
+static int accept_and_count(int listener, struct sockaddr *address, socklen_t *length, int flags)
 {
     struct sockaddr_un own = {0};
     socklen_t size = sizeof(own);
     getsockname(listener, (struct sockaddr *)&own, &size);
 
-    pthread_mutex_lock(&gate.lock);
-    bool ours = own.sun_family == AF_UNIX && gate.path[0] &&
-                strncmp(own.sun_path, gate.path, sizeof(own.sun_path)) == 0;
+    pthread_mutex_lock(&table.lock);
+    bool ours = own.sun_family == AF_UNIX && table.path[0] &&
+                strncmp(own.sun_path, table.path, sizeof(own.sun_path)) == 0;
     int fd = ours ? accept_if_admitted(listener, address, length, flags) : -1;
-    pthread_mutex_unlock(&gate.lock);
+    pthread_mutex_unlock(&table.lock);
     return ours ? fd : (int)syscall(SYS_accept4, listener, address, length, flags);
 }
 
@@ -206,17 +206,17 @@ static int accept_through_gate(int listener, struct sockaddr *address, socklen_t
 __attribute__((visibility("default"))) int accept(int listener, __SOCKADDR_ARG address,
                                                   socklen_t *restrict length)
 {
-    return accept_through_gate(listener, address.__sockaddr__, length, 0);
+    return accept_and_count(listener, address.__sockaddr__, length, 0);
 }
 
 __attribute__((visibility("default"))) int accept4(int listener, __SOCKADDR_ARG address,
                                                    socklen_t *restrict length, int flags)
 {
-    return accept_through_gate(listener, address.__sockaddr__, length, flags);
+    return accept_and_count(listener, address.__sockaddr__, length, flags);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
-static bool cut_if_deaf(struct connection *connection)
+static bool close_if_unread(struct connection *connection)
 {
     struct pollfd writable = {.fd = connection->fd, .events = POLLOUT};
     bool was_full = connection->was_full;
@@ -232,42 +232,42 @@ static bool cut_if_deaf(struct connection *connection)
     return cut;
 }
 
-int gate_cut_the_deaf(uint32_t uid)
+int close_unread_connections(uint32_t uid)
 {
     int count = 0;
-    pthread_mutex_lock(&gate.lock);
-    struct visitor *visitor = find_visitor(uid);
-    if (visitor) {
-        recount(visitor);
+    pthread_mutex_lock(&table.lock);
+    struct user_connections *user = find_user(uid);
+    if (user) {
+        recount(user);
         struct connection *connection;
-        DL_FOREACH (visitor->connections, connection)
-            count += cut_if_deaf(connection);
+        DL_FOREACH (user->connections, connection)
+            count += close_if_unread(connection);
     }
-    pthread_mutex_unlock(&gate.lock);
+    pthread_mutex_unlock(&table.lock);
     return count;
 }
 
-void gate_open(const char *path)
+void connections_open(const char *path)
 {
-    pthread_mutex_lock(&gate.lock);
-    snprintf(gate.path, sizeof(gate.path), "%s", path);
-    gate.spare_fd = eventfd(0, EFD_CLOEXEC);
-    pthread_mutex_unlock(&gate.lock);
+    pthread_mutex_lock(&table.lock);
+    snprintf(table.path, sizeof(table.path), "%s", path);
+    table.spare_fd = eventfd(0, EFD_CLOEXEC);
+    pthread_mutex_unlock(&table.lock);
 }
 
-void gate_close(void)
+void connections_close(void)
 {
-    pthread_mutex_lock(&gate.lock);
+    pthread_mutex_lock(&table.lock);
     struct connection *connection;
     struct connection *next_connection;
-    HASH_ITER (hh, gate.by_fd, connection, next_connection)
-        forget(connection);
-    struct visitor *visitor;
-    struct visitor *next_visitor;
-    LL_FOREACH_SAFE (gate.visitors, visitor, next_visitor)
-        free(visitor);
-    gate.visitors = NULL;
-    gate.path[0] = '\0';
+    HASH_ITER (hh, table.by_fd, connection, next_connection)
+        remove_connection(connection);
+    struct user_connections *user;
+    struct user_connections *next_visitor;
+    LL_FOREACH_SAFE (table.users, user, next_visitor)
+        free(user);
+    table.users = NULL;
+    table.path[0] = '\0';
     drop_spare();
-    pthread_mutex_unlock(&gate.lock);
+    pthread_mutex_unlock(&table.lock);
 }

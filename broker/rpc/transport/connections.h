@@ -7,11 +7,11 @@
 #include <stdint.h>
 
 /* Every listener but the one at `path` is left alone. Close the gate after nng's socket. */
-void gate_open(const char *path);
-void gate_close(void);
+void connections_open(const char *path);
+void connections_close(void);
 
 /*
  * Cuts those of a user's connections that are too full of unread replies to take more, and were so
  * at the last call too. nng would keep 64 replies for each. Returns how many it cut.
  */
-int gate_cut_the_deaf(uint32_t uid);
+int close_unread_connections(uint32_t uid);

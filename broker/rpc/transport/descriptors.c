@@ -95,7 +95,7 @@ struct descriptors *descriptors_open(struct broker *broker, const char *path,
     return NULL;
 }
 
-static void drop(struct descriptors *descriptors, struct client *client)
+static void drop_client(struct descriptors *descriptors, struct client *client)
 {
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in the list. */
     DL_DELETE(descriptors->clients, client);
@@ -108,7 +108,7 @@ void descriptors_close(struct descriptors *descriptors)
     if (!descriptors)
         return;
     while (descriptors->clients)
-        drop(descriptors, descriptors->clients);
+        drop_client(descriptors, descriptors->clients);
     unlink(descriptors->address.sun_path);
     close(descriptors->listener);
     close(descriptors->epoll_fd);
@@ -189,8 +189,8 @@ static bool leaves_too_many_unread(const struct descriptors *descriptors, uint32
     return count >= nofile_limit() / 8;
 }
 
-static void answer(struct descriptors *descriptors, struct client *client, const uint8_t *bytes,
-                   size_t length)
+static void answer_fetch(struct descriptors *descriptors, struct client *client,
+                         const uint8_t *bytes, size_t length)
 {
     struct call call = {.caller = client->caller};
     const struct buffer_handles *handles = NULL;
@@ -206,7 +206,7 @@ static void answer(struct descriptors *descriptors, struct client *client, const
 }
 
 /* Events are edge-triggered, and one comes when the client takes the reply or discards it. */
-static void serve(struct descriptors *descriptors, struct client *client)
+static void serve_client(struct descriptors *descriptors, struct client *client)
 {
     if (!client->unread_count) {
         uint8_t bytes[256];
@@ -214,14 +214,14 @@ static void serve(struct descriptors *descriptors, struct client *client)
         if (length < 0 && errno == EAGAIN)
             return;
         if (length >= 0)
-            answer(descriptors, client, bytes, (size_t)length);
+            answer_fetch(descriptors, client, bytes, (size_t)length);
     }
     if (!client->unread_count || has_read_all(client))
-        drop(descriptors, client);
+        drop_client(descriptors, client);
 }
 
 /* A user who has their share loses the oldest connection on which they have not asked. */
-static bool make_room(struct descriptors *descriptors, uint32_t uid, int fd)
+static bool make_way_for(struct descriptors *descriptors, uint32_t uid, int fd)
 {
     int64_t count = 0;
     struct client *silent = NULL;
@@ -231,10 +231,10 @@ static bool make_room(struct descriptors *descriptors, uint32_t uid, int fd)
         if (client->caller.uid == uid && !client->unread_count && !silent)
             silent = client;
     }
-    if (count < MOST_FETCHES_PER_USER && nofile_is_fair(fd, count))
+    if (count < MAX_FETCHES_PER_USER && nofile_is_fair(fd, count))
         return true;
     if (silent)
-        drop(descriptors, silent);
+        drop_client(descriptors, silent);
     return silent;
 }
 
@@ -252,7 +252,7 @@ static void accept_client(struct descriptors *descriptors)
     socklen_t size = sizeof(peer);
     struct client *client = NULL;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-        make_room(descriptors, peer.uid, fd))
+        make_way_for(descriptors, peer.uid, fd))
         client = malloc(sizeof(*client));
     if (!client) {
         close(fd);
@@ -262,7 +262,7 @@ static void accept_client(struct descriptors *descriptors)
     DL_APPEND(descriptors->clients, client);
     struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = client};
     if (epoll_ctl(descriptors->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
-        drop(descriptors, client);
+        drop_client(descriptors, client);
 }
 
 void descriptors_serve(struct descriptors *descriptors)
@@ -276,7 +276,7 @@ void descriptors_serve(struct descriptors *descriptors)
     for (int i = 0; i < EVENTS_PER_TURN && epoll_wait(descriptors->epoll_fd, &event, 1, 0) == 1;
          i++) {
         if (event.data.ptr)
-            serve(descriptors, event.data.ptr);
+            serve_client(descriptors, event.data.ptr);
         else
             accept_client(descriptors);
     }

@@ -10,7 +10,7 @@
 #include "connections.h"
 
 #define SLICE_NS INT64_C(5000000)
-#define LONGEST_REST_MS SECOND_MS /* the daemon may have been stopped, and not busy */
+#define MAX_THROTTLE_MS SECOND_MS /* the daemon may have been stopped, and not busy */
 #define CHECK_EVERY_MS SECOND_MS
 #define UNCHECKED_REPLY_BYTES (16 * MIB)
 
@@ -28,7 +28,7 @@ static void free_call(struct call *call)
     free(call);
 }
 
-static void forget(struct lane *lane, struct call **list, struct call *call)
+static void remove_call(struct lane *lane, struct call **list, struct call *call)
 {
     lane->call_count--;
     lane->call_bytes -= call->message_bytes;
@@ -37,53 +37,53 @@ static void forget(struct lane *lane, struct call **list, struct call *call)
     free_call(call);
 }
 
-static struct call **bucket_of(struct sleepers *sleepers, uint64_t lease_id)
+static struct call **bucket_of(struct parked_calls *parked_calls, uint64_t lease_id)
 {
-    return &sleepers->by_lease[lease_id % SLEEPER_BUCKETS];
+    return &parked_calls->by_lease[lease_id % PARKED_BUCKETS];
 }
 
-static void put_to_sleep(struct lane *lane, struct call *call)
+static void park(struct lane *lane, struct call *call)
 {
-    struct call *earlier = lane->asleep ? lane->asleep->prev : NULL;
+    struct call *earlier = lane->parked ? lane->parked->prev : NULL;
     while (earlier && earlier->deadline_ms > call->deadline_ms)
-        earlier = earlier == lane->asleep ? NULL : earlier->prev;
+        earlier = earlier == lane->parked ? NULL : earlier->prev;
     DL_DELETE(lane->begun, call);
-    DL_APPEND_ELEM(lane->asleep, earlier, call);
-    DL_APPEND2(*bucket_of(lane->sleepers, call->lease_id), call, prev_sleeper, next_sleeper);
+    DL_APPEND_ELEM(lane->parked, earlier, call);
+    DL_APPEND2(*bucket_of(lane->parked_calls, call->lease_id), call, prev_parked, next_parked);
 }
 
-static void wake(struct call *call)
+static void unpark(struct call *call)
 {
     struct lane *lane = call->lane;
-    DL_DELETE2(*bucket_of(lane->sleepers, call->lease_id), call, prev_sleeper, next_sleeper);
+    DL_DELETE2(*bucket_of(lane->parked_calls, call->lease_id), call, prev_parked, next_parked);
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in the list. */
-    DL_DELETE(lane->asleep, call);
+    DL_DELETE(lane->parked, call);
     DL_APPEND(lane->begun, call);
-    call->awaits_news = false;
+    call->awaits_change = false;
 }
 
-static void wake_until(struct lane *lane, int64_t deadline_ms)
+static void unpark_until(struct lane *lane, int64_t deadline_ms)
 {
-    while (lane->asleep && lane->asleep->deadline_ms <= deadline_ms)
-        wake(lane->asleep);
+    while (lane->parked && lane->parked->deadline_ms <= deadline_ms)
+        unpark(lane->parked);
 }
 
-void sleepers_wake(struct sleepers *sleepers, uint64_t lease_id)
+void unpark_calls(struct parked_calls *parked_calls, uint64_t lease_id)
 {
     struct call *call;
     struct call *next;
-    DL_FOREACH_SAFE2 (*bucket_of(sleepers, lease_id), call, next, next_sleeper)
+    DL_FOREACH_SAFE2 (*bucket_of(parked_calls, lease_id), call, next, next_parked)
         if (call->lease_id == lease_id)
-            wake(call);
+            unpark(call);
 }
 
 void lane_free(struct lane *lane)
 {
-    wake_until(lane, NEVER);
+    unpark_until(lane, NEVER);
     while (lane->arrived)
-        forget(lane, &lane->arrived, lane->arrived);
+        remove_call(lane, &lane->arrived, lane->arrived);
     while (lane->begun)
-        forget(lane, &lane->begun, lane->begun);
+        remove_call(lane, &lane->begun, lane->begun);
     free(lane);
 }
 
@@ -94,14 +94,14 @@ static void limit_unread_replies(struct lane *lane, int64_t now_ms)
         return;
     lane->unchecked_reply_bytes = 0;
     lane->replies_checked_ms = now_ms;
-    int count = gate_cut_the_deaf(lane->uid);
+    int count = close_unread_connections(lane->uid);
     if (count)
         log_line("user %" PRIu32 " reads no replies on %d connections, which are closed", lane->uid,
                  count);
 }
 
 /* Sending waits only for nng's own threads: a raw socket drops what a peer has no room for. */
-static void reply(struct lane *lane, nng_socket socket, struct call *call)
+static void send_reply(struct lane *lane, nng_socket socket, struct call *call)
 {
     ProtobufCBinaryData bytes = call_pack_reply(call);
     nng_pipe pipe = nng_msg_get_pipe(call->message);
@@ -114,21 +114,21 @@ static void reply(struct lane *lane, nng_socket socket, struct call *call)
     lane->unchecked_reply_bytes += (int64_t)bytes.len + call->message_bytes;
 }
 
-static void forget_those_who_left(struct lane *lane)
+static void drop_disconnected_calls(struct lane *lane)
 {
     struct call *call;
     struct call *next;
-    wake_until(lane, NEVER);
+    unpark_until(lane, NEVER);
     DL_FOREACH_SAFE (lane->begun, call, next)
         if (call->stage == CALL_ANSWERING &&
             nng_socket_id(nng_pipe_socket(nng_msg_get_pipe(call->message))) <= 0)
-            forget(lane, &lane->begun, call);
+            remove_call(lane, &lane->begun, call);
 }
 
-static bool has_room(const struct lane *lane, const struct call *call)
+static bool is_within_limit(const struct lane *lane, const struct call *call)
 {
-    return lane->call_count < MOST_CALLS_PER_USER &&
-           lane->call_bytes + call->message_bytes <= MOST_CALL_BYTES_PER_USER;
+    return lane->call_count < MAX_CALLS_PER_USER &&
+           lane->call_bytes + call->message_bytes <= MAX_CALL_BYTES_PER_USER;
 }
 
 static bool is_past_a_limit(struct lane *lane, struct call *call, int64_t now_ms)
@@ -137,20 +137,20 @@ static bool is_past_a_limit(struct lane *lane, struct call *call, int64_t now_ms
         return call_fail(call, PB_ENUM(CODE, INVALID_ARGUMENT),
                          "the call is %" PRId64 " bytes long: the broker takes at most %d",
                          call->message_bytes, MAX_CALL_BYTES);
-    if (!has_room(lane, call) && now_ms - lane->callers_checked_ms >= CHECK_EVERY_MS) {
+    if (!is_within_limit(lane, call) && now_ms - lane->callers_checked_ms >= CHECK_EVERY_MS) {
         lane->callers_checked_ms = now_ms;
-        forget_those_who_left(lane);
+        drop_disconnected_calls(lane);
     }
-    return !has_room(lane, call) &&
+    return !is_within_limit(lane, call) &&
            call_fail(call, PB_ENUM(CODE, UNAVAILABLE),
                      "you have %" PRId64 " calls of %s unanswered, and the most for anyone is %d "
                      "or %s: wait for some answers, and call again",
-                     lane->call_count, format_size(lane->call_bytes).text, MOST_CALLS_PER_USER,
-                     format_size(MOST_CALL_BYTES_PER_USER).text);
+                     lane->call_count, format_size(lane->call_bytes).text, MAX_CALLS_PER_USER,
+                     format_size(MAX_CALL_BYTES_PER_USER).text);
 }
 
-void lane_take_in(struct lane *lane, nng_socket socket, nng_msg *message, struct caller caller,
-                  int64_t now_ms)
+void lane_add_call(struct lane *lane, nng_socket socket, nng_msg *message, struct caller caller,
+                   int64_t now_ms)
 {
     struct call *call = calloc(1, sizeof(*call));
     if (!call) {
@@ -165,7 +165,7 @@ void lane_take_in(struct lane *lane, nng_socket socket, nng_msg *message, struct
     call->arrived_ms = now_ms;
     call->arrived_ns = clock_now_ns();
     if (is_past_a_limit(lane, call, now_ms)) {
-        reply(lane, socket, call);
+        send_reply(lane, socket, call);
         free_call(call);
         return;
     }
@@ -181,9 +181,9 @@ void lane_act(struct lane *lane, struct broker *broker)
         call_act(broker, call);
 
     int64_t start_ns = clock_now_ns();
-    bool resting = broker->ledger->now_ms < lane->resting_until_ms;
+    bool throttled = broker->ledger->now_ms < lane->throttled_until_ms;
     lane->spent_ns = 0;
-    for (int i = 0; !resting && lane->arrived && i < CALLS_PER_TURN && lane->spent_ns < SLICE_NS;
+    for (int i = 0; !throttled && lane->arrived && i < CALLS_PER_TURN && lane->spent_ns < SLICE_NS;
          i++) {
         call = lane->arrived;
         DL_DELETE(lane->arrived, call);
@@ -207,40 +207,40 @@ static void call_times_add(struct broker *broker, const struct call *call)
 void lane_answer(struct lane *lane, struct broker *broker, nng_socket socket)
 {
     int64_t now_ms = broker->ledger->now_ms;
-    bool has_time = now_ms >= lane->resting_until_ms;
+    bool has_time = now_ms >= lane->throttled_until_ms;
     int64_t start_ns = clock_now_ns();
     int64_t answering_ns = 0;
     lane->behind = false;
-    wake_until(lane, now_ms);
+    unpark_until(lane, now_ms);
 
     struct call *call;
     struct call *next;
     DL_FOREACH_SAFE (lane->begun, call, next) {
-        if (!has_time && call_only_asks(call)) {
+        if (!has_time && call_is_read_only(call)) {
             lane->behind = true;
         } else if (call_answer(broker, call)) {
-            reply(lane, socket, call);
+            send_reply(lane, socket, call);
             call_times_add(broker, call);
-            forget(lane, &lane->begun, call);
+            remove_call(lane, &lane->begun, call);
             answering_ns = clock_now_ns() - start_ns;
             has_time &= answering_ns < SLICE_NS;
-        } else if (call->awaits_news) {
-            put_to_sleep(lane, call);
+        } else if (call->awaits_change) {
+            park(lane, call);
         }
     }
 
     int64_t overrun_ms = (lane->spent_ns + answering_ns - 2 * SLICE_NS) / 1000000;
     if (overrun_ms > 0)
-        lane->resting_until_ms = clock_now_ms() + least(overrun_ms, LONGEST_REST_MS);
+        lane->throttled_until_ms = clock_now_ms() + least(overrun_ms, MAX_THROTTLE_MS);
     limit_unread_replies(lane, now_ms);
 }
 
 int64_t lane_next_ms(const struct lane *lane, int64_t now_ms)
 {
     if (lane->arrived || lane->behind)
-        return lane->resting_until_ms;
+        return lane->throttled_until_ms;
 
-    int64_t next_ms = lane->asleep ? lane->asleep->deadline_ms : NEVER;
+    int64_t next_ms = lane->parked ? lane->parked->deadline_ms : NEVER;
     const struct call *call;
     DL_FOREACH (lane->begun, call) {
         next_ms = least(next_ms, call->deadline_ms);

@@ -10,24 +10,24 @@
 #include "broker/rpc/methods/dispatch.h"
 
 enum {
-    SLEEPER_BUCKETS = 4096
+    PARKED_BUCKETS = 4096
 };
 
 /* Every lane's long polls that have no news, by lease. They cost a turn nothing. */
-struct sleepers {
-    struct call *by_lease[SLEEPER_BUCKETS];
+struct parked_calls {
+    struct call *by_lease[PARKED_BUCKETS];
 };
 
 struct lane {
     uint32_t uid;
-    struct sleepers *sleepers;
+    struct parked_calls *parked_calls;
     struct call *arrived; /* not yet decoded */
     struct call *begun;
-    struct call *asleep; /* by deadline */
+    struct call *parked; /* by deadline */
     int64_t call_count, call_bytes;
 
     int64_t spent_ns; /* in this turn */
-    int64_t resting_until_ms;
+    int64_t throttled_until_ms;
     bool behind; /* it has work that the slice had no room for */
 
     int64_t unchecked_reply_bytes, replies_checked_ms, callers_checked_ms;
@@ -35,14 +35,14 @@ struct lane {
 };
 
 /* Takes over the message, and answers it at once if it is past a limit. */
-void lane_take_in(struct lane *lane, nng_socket socket, nng_msg *message, struct caller caller,
-                  int64_t now_ms);
+void lane_add_call(struct lane *lane, nng_socket socket, nng_msg *message, struct caller caller,
+                   int64_t now_ms);
 
 /* As server_act(), server_answer() and server_next_ms(). */
 void lane_act(struct lane *lane, struct broker *broker);
 void lane_answer(struct lane *lane, struct broker *broker, nng_socket socket);
 int64_t lane_next_ms(const struct lane *lane, int64_t now_ms);
 
-void sleepers_wake(struct sleepers *sleepers, uint64_t lease_id);
+void unpark_calls(struct parked_calls *parked_calls, uint64_t lease_id);
 
 void lane_free(struct lane *lane);

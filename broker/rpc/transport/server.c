@@ -25,7 +25,7 @@ enum {
     KNOWN_CALLERS = 1024,
 
     /* A call that is too long is told so. Past this, nng closes the connection instead. */
-    MOST_RECEIVED_BYTES = 2 * MAX_CALL_BYTES,
+    MAX_RECEIVED_BYTES = 2 * MAX_CALL_BYTES,
 };
 
 struct server {
@@ -34,7 +34,7 @@ struct server {
     struct descriptors *descriptors;
     int epoll_fd;
     struct lane *lanes;
-    struct sleepers sleepers;
+    struct parked_calls parked_calls;
 
     /* Of recent connections, since nng asks the kernel three times for each. */
     struct known_caller {
@@ -53,7 +53,7 @@ static int listen_for_calls(struct server *server, const char *path)
 
     int error = nng_rep0_open_raw(&server->socket);
     if (!error)
-        error = nng_socket_set_size(server->socket, NNG_OPT_RECVMAXSZ, MOST_RECEIVED_BYTES);
+        error = nng_socket_set_size(server->socket, NNG_OPT_RECVMAXSZ, MAX_RECEIVED_BYTES);
     if (!error)
         error = nng_socket_set_ms(server->socket, NNG_OPT_SENDTIMEO, SEND_TIMEOUT_MS);
     if (!error)
@@ -92,7 +92,7 @@ struct server *server_open(struct broker *broker, const char *path, struct probl
     server->descriptors = descriptors_open(broker, path, problem);
     if (!server->descriptors || !remove_stale_socket(path, problem))
         goto fail;
-    gate_open(path);
+    connections_open(path);
     error = listen_for_calls(server, path);
     if (!error && poll_both(server))
         return server;
@@ -132,7 +132,7 @@ void server_close(struct server *server)
     LL_FOREACH_SAFE (server->lanes, lane, next)
         lane_free(lane);
     stop_nng(server->socket);
-    gate_close();
+    connections_close();
     descriptors_close(server->descriptors);
     if (server->epoll_fd >= 0)
         close(server->epoll_fd);
@@ -154,7 +154,7 @@ int64_t server_next_ms(const struct server *server)
 }
 
 /* False if the connection has closed, and then nobody is there to act for. */
-static bool identify(struct server *server, nng_pipe pipe, struct caller *caller)
+static bool identify_caller(struct server *server, nng_pipe pipe, struct caller *caller)
 {
     struct known_caller *known = &server->known[(unsigned)nng_pipe_id(pipe) % KNOWN_CALLERS];
     *caller = known->caller;
@@ -183,20 +183,21 @@ static struct lane *find_lane(struct server *server, uint32_t uid)
     lane = calloc(1, sizeof(*lane));
     if (lane) {
         lane->uid = uid;
-        lane->sleepers = &server->sleepers;
+        lane->parked_calls = &server->parked_calls;
         LL_PREPEND(server->lanes, lane);
     }
     return lane;
 }
 
 /* This does as little as it can: nng has one queue for all, and a quiet user's call is in it. */
-static void take_in(struct server *server, nng_msg *message)
+static void receive_call(struct server *server, nng_msg *message)
 {
     struct caller caller;
     nng_pipe pipe = nng_msg_get_pipe(message);
-    struct lane *lane = identify(server, pipe, &caller) ? find_lane(server, caller.uid) : NULL;
+    struct lane *lane =
+        identify_caller(server, pipe, &caller) ? find_lane(server, caller.uid) : NULL;
     if (lane) {
-        lane_take_in(lane, server->socket, message, caller, server->broker->ledger->now_ms);
+        lane_add_call(lane, server->socket, message, caller, server->broker->ledger->now_ms);
     } else {
         nng_pipe_close(pipe);
         nng_msg_free(message);
@@ -208,7 +209,7 @@ void server_act(struct server *server)
     nng_msg *message;
     for (int i = 0;
          i < MESSAGES_PER_TURN && !nng_recvmsg(server->socket, &message, NNG_FLAG_NONBLOCK); i++)
-        take_in(server, message);
+        receive_call(server, message);
 
     struct lane *lane;
     LL_FOREACH (server->lanes, lane)
@@ -220,7 +221,7 @@ void server_answer(struct server *server)
     const struct lease *lease;
     DL_FOREACH2 (server->broker->ledger->changed, lease, next_changed)
         if (lease->changes & CHANGED_VIEW)
-            sleepers_wake(&server->sleepers, lease->id);
+            unpark_calls(&server->parked_calls, lease->id);
 
     struct lane *lane;
     LL_FOREACH (server->lanes, lane)

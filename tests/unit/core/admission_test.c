@@ -62,7 +62,7 @@ TEST(a_buffer_needs_room_for_one_context_which_is_off_the_quota)
 
     assert_true(ledger_release(world->ledger, lease_of(world, first), pid, ALICE, false));
     world_settle(world);
-    assert_int_equal(world->ledger->cards[0].room_bytes, CONTEXT_BYTES);
+    assert_int_equal(world->ledger->cards[0].context_reserve_bytes, CONTEXT_BYTES);
     world_destroy(world);
 }
 

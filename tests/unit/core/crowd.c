@@ -65,7 +65,7 @@ static void go_on_drawing(struct crowd *crowd, struct client *client, struct lea
     struct draw_call *call = &client->draw;
     client->drawing =
         !ledger_draw(crowd->world->ledger, lease, lease_holder(lease, client->pid), call);
-    int64_t bytes = call->position.more_context ? CONTEXT_BYTES : call->position.more_bytes;
+    int64_t bytes = call->use.more_context ? CONTEXT_BYTES : call->use.more_bytes;
     if (client->drawing || !bytes || !call->granted)
         return;
 
@@ -73,14 +73,14 @@ static void go_on_drawing(struct crowd *crowd, struct client *client, struct lea
     const struct card *card = lease->shares[0].card;
     if (card->outside_bytes && !call->starved &&
         world_free_bytes(crowd->world, card->number) < bytes) {
-        *call = (struct draw_call){.position = call->position, .starved = true};
+        *call = (struct draw_call){.use = call->use, .starved = true};
         client->drawing = true;
         return;
     }
     if (!allocate(crowd, client, lease, bytes))
         return;
     client->has_context = true;
-    client->used_bytes += call->position.more_bytes;
+    client->used_bytes += call->use.more_bytes;
     assert_true(client->used_bytes + CONTEXT_BYTES <=
                 most(lease->shares[0].bytes, lease->request.max_bytes));
 }
@@ -94,11 +94,11 @@ static void start_drawing(struct crowd *crowd, struct client *client, const stru
         allocate(crowd, client, lease, -freed_bytes);
     client->used_bytes -= freed_bytes;
     client->draw = (struct draw_call){
-        .position = {.used_bytes = client->used_bytes,
-                     .contexts = client->has_context,
-                     .more_context = !client->has_context,
-                     .more_bytes = more_bytes,
-                     .paused_bytes = pauses ? more_bytes : 0},
+        .use = {.used_bytes = client->used_bytes,
+                .contexts = client->has_context,
+                .more_context = !client->has_context,
+                .more_bytes = more_bytes,
+                .paused_bytes = pauses ? more_bytes : 0},
         .measure = !BELOW(4),
     };
 }
@@ -107,7 +107,7 @@ static void resize(struct crowd *crowd, struct client *client, struct lease *lea
 {
     if (!client->resizing) {
         client->resize = (struct resize_call){0};
-        for (int slot = 0; slot < lease->request.count; slot++)
+        FOR_EACH_SLOT (slot, lease)
             client->resize.bytes[slot] = (1 + BELOW(12288)) * MIB;
     }
     client->resizing = !ledger_resize(crowd->world->ledger, lease, &client->resize);

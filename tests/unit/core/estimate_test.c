@@ -86,7 +86,7 @@ static void work(struct world *world, uint64_t id, int64_t bytes, bool succeeds)
 {
     struct lease *lease = lease_of(world, id);
     uint32_t pid = lease->holders->process.pid;
-    world_draw(world, id, pid, (struct draw_call){.position = {.more_bytes = bytes}});
+    world_draw(world, id, pid, (struct draw_call){.use = {.more_bytes = bytes}});
     if (succeeds)
         ledger_note_success(lease, pid);
     world_exit(world, pid, false);
@@ -185,7 +185,7 @@ TEST(a_failure_long_after_a_refusal_is_not_put_down_to_it)
     struct lease *lease = lease_of(world, id);
     int64_t learned_bytes = size_of(world, id);
     world_draw(world, id, lease->holders->process.pid,
-               (struct draw_call){.position.more_bytes = 40 * GIB});
+               (struct draw_call){.use.more_bytes = 40 * GIB});
     assert_false(lease_shortfall(world->ledger, lease).doubtful);
     world_pass(world, MINUTE_MS);
     assert_true(lease_shortfall(world->ledger, lease).doubtful);

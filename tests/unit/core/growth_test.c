@@ -15,11 +15,11 @@ static uint64_t bursting(struct world *world, uint32_t uid, int64_t bytes, int64
 static struct draw_call draw(struct world *world, uint64_t id, int64_t used_bytes,
                              int64_t more_bytes, bool paused)
 {
-    struct position position = {.used_bytes = used_bytes,
-                                .more_bytes = more_bytes,
-                                .paused_bytes = paused ? more_bytes : 0};
+    struct memory_use position = {.used_bytes = used_bytes,
+                                  .more_bytes = more_bytes,
+                                  .paused_bytes = paused ? more_bytes : 0};
     uint32_t pid = lease_of(world, id)->holders->process.pid;
-    struct draw_call call = world_draw(world, id, pid, (struct draw_call){.position = position});
+    struct draw_call call = world_draw(world, id, pid, (struct draw_call){.use = position});
     if (call.granted)
         assert_true(world_allocate(world, 0, (struct program){pid, ALICE, 0, more_bytes}));
     world_settle(world);
@@ -77,12 +77,12 @@ TEST(a_paused_job_goes_ahead_of_new_ones)
     struct world *world = WORLD(false, CARD(16));
     uint64_t id = bursting(world, ALICE, 4 * GIB, 16 * GIB);
     uint64_t neighbour = ask(world, job_of(BOB, 12 * GIB));
-    uint64_t newcomer = ask(world, job_of(CAROL, 8 * GIB));
+    uint64_t is_new = ask(world, job_of(CAROL, 8 * GIB));
     assert_true(draw(world, id, 0, 10 * GIB, true).may_pause);
     assert_true(lease_of(world, id)->paused);
 
     finish(world, neighbour);
-    assert_true(is_waiting(world, newcomer));
+    assert_true(is_waiting(world, is_new));
     assert_true(draw(world, id, 0, 10 * GIB, true).granted);
     assert_false(lease_of(world, id)->paused);
     assert_int_equal(world->ledger->pauses, 1);
@@ -95,10 +95,10 @@ TEST(a_paused_job_that_falls_silent_holds_nobody_back)
     uint64_t id = bursting(world, ALICE, 4 * GIB, 16 * GIB);
     ask(world, job_of(BOB, 8 * GIB));
     draw(world, id, 0, 10 * GIB, true);
-    uint64_t newcomer = ask(world, job_of(CAROL, 4 * GIB));
-    assert_true(is_waiting(world, newcomer));
+    uint64_t is_new = ask(world, job_of(CAROL, 4 * GIB));
+    assert_true(is_waiting(world, is_new));
     world_pass(world, 5 * SECOND_MS);
-    assert_true(is_granted(world, newcomer));
+    assert_true(is_granted(world, is_new));
     world_destroy(world);
 }
 
@@ -111,7 +111,7 @@ TEST(growth_takes_nothing_that_is_drained_for_a_waiter)
     world_pass(world, DAY_MS);
     struct draw_call call = draw(world, id, 0, 6 * GIB, false);
     assert_false(call.granted);
-    assert_int_equal(call.reason.cause, CAUSE_DRAINING);
+    assert_int_equal(call.reason.cause, CAUSE_KEPT);
     assert_int_equal(call.reason.lease_id, large);
     world_destroy(world);
 }
@@ -155,7 +155,7 @@ TEST(a_refusal_stands_until_the_process_says_that_it_got_past_it)
     struct world *world = WORLD(false, CARD(16));
     uint64_t id = ask(world, job_of(ALICE, 4 * GIB));
     draw(world, id, 0, 5 * GIB, false);
-    struct draw_call call = {.position.more_bytes = MIB, .refusal_state = REFUSAL_STATE_STANDING};
+    struct draw_call call = {.use.more_bytes = MIB, .refusal_state = REFUSAL_STATE_STANDING};
     struct shortfall shortfall = tell(world, id, call);
     assert_int_equal(shortfall.reason.requested, 5 * GIB);
     assert_false(shortfall.doubtful);
@@ -173,7 +173,7 @@ TEST(a_process_that_says_nothing_of_its_refusal_gets_past_it_with_its_next_grant
     uint64_t id = ask(world, job_of(ALICE, 4 * GIB));
     draw(world, id, 0, 5 * GIB, false);
     assert_int_equal(tell(world, id, (struct draw_call){0}).reason.cause, CAUSE_OVER_LEASE);
-    struct shortfall shortfall = tell(world, id, (struct draw_call){.position.more_bytes = GIB});
+    struct shortfall shortfall = tell(world, id, (struct draw_call){.use.more_bytes = GIB});
     assert_int_equal(shortfall.reason.cause, CAUSE_NONE);
     world_destroy(world);
 }
@@ -252,10 +252,10 @@ TEST(a_resize_goes_up_to_the_quota_and_down_to_what_is_in_use)
 
     struct resize_call call = resize(world, id, 13 * GIB);
     assert_int_equal(call.refusal.cause, CAUSE_QUOTA_MEM);
-    assert_true(call.for_good);
+    assert_true(call.permanent);
     call = resize(world, id, 11 * GIB);
     assert_int_equal(call.refusal.cause, CAUSE_LEASED);
-    assert_false(call.for_good);
+    assert_false(call.permanent);
     assert_int_equal(resize(world, id, 2 * GIB).refusal.cause, CAUSE_IN_USE);
     assert_int_equal(lease_of(world, id)->shares[0].bytes, 8 * GIB);
 

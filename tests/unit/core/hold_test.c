@@ -12,13 +12,13 @@ enum {
 static struct draw_call using(int64_t used_bytes, int64_t more_bytes)
 {
     return (struct draw_call){
-        .position = {.used_bytes = used_bytes, .more_bytes = more_bytes, .contexts = 1}};
+        .use = {.used_bytes = used_bytes, .more_bytes = more_bytes, .contexts = 1}};
 }
 
 /* A process of the job makes a context and allocates, as the preload library would. */
 static void start_worker(struct world *world, uint64_t id, uint32_t pid, int64_t bytes)
 {
-    struct draw_call call = {.position = {.more_context = true, .more_bytes = bytes}};
+    struct draw_call call = {.use = {.more_context = true, .more_bytes = bytes}};
     assert_true(world_draw(world, id, pid, call).granted);
     assert_true(world_allocate(world, 0, (struct program){pid, ALICE, 0, CONTEXT_BYTES + bytes}));
     call = using(bytes, 0);
@@ -212,19 +212,19 @@ TEST(a_driver_that_refuses_free_memory_makes_a_request_wait_and_one_that_fails_e
     const struct request requests[] = {job_of(ALICE, GIB), buffer_of(ALICE, GIB)};
     for (size_t i = 0; i < 2; i++) {
         struct world *world = WORLD(false, 8 * GIB);
-        world->trouble = TROUBLE_NO_MEMORY;
+        world->failure = FAILURE_NO_MEMORY;
         uint64_t id = ask(world, requests[i]);
         for (int tries = 0; tries < 3; tries++)
             world_pass(world, 100);
         assert_true(is_waiting(world, id));
         assert_int_equal(lease_of(world, id)->reason.cause, CAUSE_DRIVER);
 
-        world->trouble = TROUBLE_DRIVER;
+        world->failure = FAILURE_DRIVER;
         for (int tries = 0; tries < 3; tries++)
             world_pass(world, SECOND_MS);
         assert_int_equal(world->fates[id].outcome, OUTCOME_FAILED);
 
-        world->trouble = TROUBLE_NONE;
+        world->failure = FAILURE_NONE;
         world_pass(world, SECOND_MS);
         assert_true(is_granted(world, ask(world, requests[i])));
         world_destroy(world);
@@ -251,8 +251,7 @@ TEST(a_draw_is_let_go_although_an_outsider_was_on_the_card_first)
     uint64_t id = ask(world, job_of(ALICE, 8 * GIB));
     uint32_t pid = world->last_pid;
 
-    struct draw_call call =
-        world_draw(world, id, pid, (struct draw_call){.position.more_bytes = GIB});
+    struct draw_call call = world_draw(world, id, pid, (struct draw_call){.use.more_bytes = GIB});
     assert_true(call.granted);
     assert_true(world_allocate(world, 0, (struct program){pid, ALICE, 0, GIB}));
     world_destroy(world);

@@ -5,7 +5,7 @@
 /* It is more than the size only by growth, or by what has yet to come back from growth. */
 static int64_t promise_of(const struct share *share)
 {
-    int64_t bytes = most(share->bytes, share->taken_bytes) + share->room_bytes;
+    int64_t bytes = most(share->bytes, share->taken_bytes) + share->context_reserve_bytes;
     assert_in_range(share->sums.promised_bytes, bytes, most(bytes, share->sums.spent_bytes));
     return share->sums.promised_bytes;
 }
@@ -25,7 +25,7 @@ static void check_card(const struct ledger *ledger, const struct card *card)
     assert_int_equal(card->promised_bytes, promised_bytes);
     assert_int_equal(card->leases, leases);
     assert_true(card->spent_bytes >= 0 && card->owed_bytes >= 0 && card->returning_bytes >= 0);
-    assert_true(!card->sole_leases || leases == 1);
+    assert_true(!card->exclusive_leases || leases == 1);
 }
 
 static void check_user(const struct ledger *ledger, const struct user *user)
@@ -41,12 +41,13 @@ static void check_user(const struct ledger *ledger, const struct user *user)
         all_leases += lease->state == STATE_PREPARING || lease->state == STATE_GRANTED;
         for (const struct holder *holder = lease->holders; holder; holder = holder->next)
             processes++;
-        for (int slot = 0; slot < lease->request.count; slot++)
+        FOR_EACH_SLOT (slot, lease)
             if (!lease->parent && lease->state != STATE_WAITING)
-                leased_bytes += promise_of(&lease->shares[slot]) - lease->shares[slot].room_bytes;
+                leased_bytes +=
+                    promise_of(&lease->shares[slot]) - lease->shares[slot].context_reserve_bytes;
     }
     assert_int_equal(user->waiting, waiting);
-    assert_int_equal(user->line ? user->line->count : 0, waiting);
+    assert_int_equal(user->wait_tree ? user->wait_tree->count : 0, waiting);
     assert_int_equal(user->all_leases, all_leases);
     assert_int_equal(user->processes, processes);
     assert_int_equal(user->leased_bytes, leased_bytes);
@@ -62,7 +63,7 @@ void check_books(const struct ledger *ledger)
 
 static void check_promises_fit(const struct lease *lease)
 {
-    for (int slot = 0; slot < lease->request.count; slot++) {
+    FOR_EACH_SLOT (slot, lease) {
         const struct card *card = lease->shares[slot].card;
         assert_true(card->promised_bytes + card->outside_bytes <= leasable_bytes(card));
         assert_string_equal(card->fault, "");
@@ -74,8 +75,9 @@ static void check_within_quota(const struct ledger *ledger, const struct user *u
     assert_true(user->leased_bytes + user->outside_bytes <= user->limits[FIELD_MEM].value);
     assert_true(user->leases <= user->limits[FIELD_LEASES].value);
     for (size_t i = 0; i < user->group_count; i++) {
-        const struct rule *ceiling = ledger_group_ceiling(ledger, user->groups[i]);
-        assert_true(!ceiling || ledger_group_bytes(ledger, ceiling->id) <= ceiling->value);
+        const struct rule *group_limit = ledger_group_limit(ledger, user->groups[i]);
+        assert_true(!group_limit ||
+                    ledger_group_bytes(ledger, group_limit->id) <= group_limit->value);
     }
 }
 
@@ -83,7 +85,7 @@ static void check_held_and_stored(const struct world *world, const struct lease 
 {
     const struct fate *fate = &world->fates[lease->id];
     assert_true(fate->row && fate->row->image.state == STATE_GRANTED);
-    for (int slot = 0; slot < lease->request.count; slot++) {
+    FOR_EACH_SLOT (slot, lease) {
         const struct share *share = &lease->shares[slot];
         const struct world_card *card = &world->cards[share->card->number];
         assert_true(lease->request.slots[slot].allowed & CARD_BIT(share->card->number));
@@ -105,7 +107,7 @@ static void check_given_back(const struct world *world, const struct lease *leas
 static void check_possible(const struct ledger *ledger, const struct lease *lease)
 {
     int64_t bytes = 0;
-    for (int slot = 0; slot < lease->request.count; slot++)
+    FOR_EACH_SLOT (slot, lease)
         bytes += lease->request.slots[slot].bytes;
     assert_true(__builtin_popcountll(ledger_cards_for(ledger, lease)) >= lease->request.count);
     assert_true(lease->parent || lease->request.slurm_job_id || !lease->user->groups ||

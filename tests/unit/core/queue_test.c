@@ -123,10 +123,10 @@ static void newcomer_after(int64_t backlog_age_ms)
     world_settle(world);
     world_pass(world, backlog_age_ms);
 
-    uint64_t newcomer = ask(world, job_of(BOB, 4 * GIB));
-    assert_true(is_waiting(world, newcomer));
+    uint64_t is_new = ask(world, job_of(BOB, 4 * GIB));
+    assert_true(is_waiting(world, is_new));
     finish(world, oldest_lease_of(world, ALICE));
-    assert_true(is_granted(world, newcomer));
+    assert_true(is_granted(world, is_new));
     world_destroy(world);
 }
 
@@ -188,7 +188,7 @@ TEST(a_draining_card_takes_only_what_cannot_delay_the_waiter)
 
     world_pass(world, DAY_MS);
     uint64_t undeclared = ask(world, job_of(CAROL, 2 * GIB));
-    assert_int_equal(lease_of(world, undeclared)->reason.cause, CAUSE_DRAINING);
+    assert_int_equal(lease_of(world, undeclared)->reason.cause, CAUSE_KEPT);
     assert_int_equal(lease_of(world, undeclared)->reason.lease_id, large);
     assert_true(is_waiting(world, ask(world, timed_job_of(CAROL, 2 * GIB, 2 * HOUR_MS + 1))));
     assert_true(is_granted(world, ask(world, timed_job_of(CAROL, 2 * GIB, 2 * HOUR_MS))));
@@ -318,7 +318,7 @@ TEST(many_overdue_requests_for_one_card_do_not_keep_another_from_draining)
 
     on_second.slots[0].bytes = GIB;
     const struct lease *small = lease_of(world, ask(world, on_second));
-    assert_int_equal(small->reason.cause, CAUSE_DRAINING);
+    assert_int_equal(small->reason.cause, CAUSE_KEPT);
     assert_int_equal(small->reason.lease_id, overdue);
     assert_int_equal(small->position, 101);
     world_destroy(world);

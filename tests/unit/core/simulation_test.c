@@ -57,7 +57,7 @@ static void fail_or_mend(struct crowd *crowd, int card)
     int64_t sort = BELOW(3);
     bool fails = !BELOW(4);
     if (sort == 0) {
-        world->trouble = !fails ? TROUBLE_NONE : BELOW(2) ? TROUBLE_DRIVER : TROUBLE_NO_MEMORY;
+        world->failure = !fails ? FAILURE_NONE : BELOW(2) ? FAILURE_DRIVER : FAILURE_NO_MEMORY;
     } else if (sort == 1) {
         world->store_fails = true;
         crowd_act(crowd);
@@ -121,10 +121,10 @@ static void crash(struct crowd *crowd)
  */
 static void check_nothing_was_skipped(struct ledger *ledger)
 {
-    if (ledger->roll_call_ms != ledger->now_ms || ledger->queue_stale)
+    if (ledger->full_scan_ms != ledger->now_ms || ledger->queue_stale)
         return;
     uint64_t began_at = ledger->serial;
-    ledger->roll_call_ms = 0;
+    ledger->full_scan_ms = 0;
     ledger->queue_stale = true;
     ledger_decide(ledger);
 
@@ -191,7 +191,7 @@ static void event(struct crowd *crowd, unsigned traits)
 static void mend_everything(struct world *world)
 {
     world_exit(world, OUTSIDER_PID, false);
-    world->trouble = TROUBLE_NONE;
+    world->failure = FAILURE_NONE;
     for (int i = 0; i < CARDS; i++) {
         world->cards[i].hangs = world->cards[i].unreadable = false;
         set_drained(world, i, false);
@@ -230,8 +230,9 @@ static void check_all_ends_empty(struct crowd *crowd, bool own_all)
         assert_int_equal(world_free_bytes(world, i),
                          own_all ? HEADROOM_BYTES : card->spec.total_bytes);
         assert_int_equal(available_bytes(card), leasable_bytes(card));
-        assert_int_equal(
-            card->spent_bytes | card->owed_bytes | card->room_bytes | card->cushion_bytes, 0);
+        assert_int_equal(card->spent_bytes | card->owed_bytes | card->context_reserve_bytes |
+                             card->extra_margin_bytes,
+                         0);
     }
     for (const struct user *user = world->ledger->users; user; user = user->next)
         assert_int_equal(user->leased_bytes | user->outside_bytes | user->leases | user->waiting,

@@ -68,15 +68,15 @@ void world_turn(struct world *world)
     check_books(ledger);
 
     for (int i = 0; i < ledger->card_count; i++) {
-        struct order order;
+        struct task task;
         for (size_t j = 0; j < ledger->cards[i].orphan_count; j++)
             world->fates[ledger->cards[i].orphan_ids[j]].orphaned = true;
-        if (!ledger_next_order(ledger, &ledger->cards[i], &order))
+        if (!ledger_next_task(ledger, &ledger->cards[i], &task))
             continue;
         assert_int_equal(world->cards[i].stage, WORKER_IDLE);
-        assert_int_equal(order.hold_bytes % CHUNK_BYTES, 0);
-        world->cards[i].report = (struct report){.order = order};
-        world->cards[i].stage = WORKER_ORDERED;
+        assert_int_equal(task.hold_bytes % CHUNK_BYTES, 0);
+        world->cards[i].report = (struct report){.task = task};
+        world->cards[i].stage = WORKER_BUSY;
     }
     ledger_clear_changes(ledger);
 }
@@ -95,38 +95,38 @@ static void take_memory(struct world *world, int number)
 {
     struct world_card *card = &world->cards[number];
     struct report *report = &card->report;
-    const struct order *order = &report->order;
+    const struct task *task = &report->task;
 
-    card->held_bytes = least(card->held_bytes, order->hold_bytes);
-    int64_t room_bytes = world->trouble ? 0 : world_free_bytes(world, number);
-    int64_t more_bytes = order->make_bytes + order->hold_bytes - card->held_bytes;
-    if (more_bytes > room_bytes || (order->make_id && world->trouble)) {
-        report->trouble = world->trouble ? world->trouble : TROUBLE_NO_MEMORY;
-        if (!order->make_id)
-            card->held_bytes += room_bytes / CHUNK_BYTES * CHUNK_BYTES;
+    card->held_bytes = least(card->held_bytes, task->hold_bytes);
+    int64_t free_bytes = world->failure ? 0 : world_free_bytes(world, number);
+    int64_t more_bytes = task->make_bytes + task->hold_bytes - card->held_bytes;
+    if (more_bytes > free_bytes || (task->make_id && world->failure)) {
+        report->failure = world->failure ? world->failure : FAILURE_NO_MEMORY;
+        if (!task->make_id)
+            card->held_bytes += free_bytes / CHUNK_BYTES * CHUNK_BYTES;
         return;
     }
-    card->held_bytes = order->hold_bytes;
-    card->buffer_bytes += order->make_bytes;
-    struct fate *fate = &world->fates[order->make_id];
+    card->held_bytes = task->hold_bytes;
+    card->buffer_bytes += task->make_bytes;
+    struct fate *fate = &world->fates[task->make_id];
     assert_int_equal(fate->buffer_bytes[number], 0);
-    fate->buffer_bytes[number] = order->make_bytes;
+    fate->buffer_bytes[number] = task->make_bytes;
 }
 
 static void carry_out(struct world *world, int number)
 {
     struct world_card *card = &world->cards[number];
     struct report *report = &card->report;
-    for (int i = 0; i < report->order.destroy_count; i++) {
-        struct fate *fate = &world->fates[report->order.destroy_ids[i]];
+    for (int i = 0; i < report->task.destroy_count; i++) {
+        struct fate *fate = &world->fates[report->task.destroy_ids[i]];
         assert_true(fate->orphaned || fate->buffer_bytes[number] > 0);
         world_drop_buffer(world, fate, number);
     }
     take_memory(world, number);
 
     report->held_bytes = card->held_bytes;
-    report->faulty = card->unreadable && report->order.sample;
-    if (report->faulty || report->trouble)
+    report->faulty = card->unreadable && report->task.sample;
+    if (report->faulty || report->failure)
         strcpy(report->error, "the driver failed");
     report->traits =
         (struct card_traits){.usable_bytes = world->ledger->cards[number].spec.total_bytes,
@@ -134,16 +134,16 @@ static void carry_out(struct world *world, int number)
                              .granule_bytes = 2 * MIB};
     report->sample = (struct sample){.free_bytes = world_free_bytes(world, number),
                                      .steady = true,
-                                     .sightings = card->sightings};
+                                     .processes = card->processes};
     for (const struct program *program = card->programs; program < card->programs + WORLD_PROGRAMS;
          program++)
         if (program->bytes)
-            card->sightings[report->sample.sighting_count++] =
-                (struct sighting){program->pid,
-                                  program->uid,
-                                  world->no_process_figures ? UNKNOWN_BYTES : program->bytes,
-                                  {program->parent_pid},
-                                  false};
+            card->processes[report->sample.process_count++] =
+                (struct gpu_process){program->pid,
+                                     program->uid,
+                                     world->no_process_figures ? UNKNOWN_BYTES : program->bytes,
+                                     {program->parent_pid},
+                                     false};
 }
 
 bool world_work(struct world *world, int number)
@@ -151,7 +151,7 @@ bool world_work(struct world *world, int number)
     struct world_card *card = &world->cards[number];
     if (card->stage == WORKER_IDLE || card->hangs)
         return false;
-    if (card->stage == WORKER_ORDERED) {
+    if (card->stage == WORKER_BUSY) {
         carry_out(world, number);
         card->stage = WORKER_DONE;
     } else {

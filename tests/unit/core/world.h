@@ -33,11 +33,11 @@ struct world_card {
 
     enum {
         WORKER_IDLE,
-        WORKER_ORDERED,
+        WORKER_BUSY,
         WORKER_DONE
     } stage;
     struct report report;
-    struct sighting sightings[WORLD_PROGRAMS];
+    struct gpu_process processes[WORLD_PROGRAMS];
 };
 
 /* A lease as it was last committed. */
@@ -47,7 +47,7 @@ struct row {
     struct {
         struct process process;
         bool supervisor;
-        int64_t room_bytes;
+        int64_t context_reserve_bytes;
     } processes[];
 };
 
@@ -68,7 +68,7 @@ struct world {
     struct world_card cards[WORLD_CARDS];
     uint32_t last_pid;
     bool no_process_figures;
-    enum trouble trouble; /* met by every attempt to take memory */
+    enum failure failure; /* met by every attempt to take memory */
     bool store_fails;     /* at the next commit */
 
     struct fate *fates;        /* by id */

@@ -15,7 +15,7 @@ static struct row *make_row(const struct lease *lease)
     DL_FOREACH (lease->holders, holder) {
         row->processes[row->process_count].process = holder->process;
         row->processes[row->process_count].supervisor = holder->supervisor;
-        row->processes[row->process_count++].room_bytes = holder->room_bytes;
+        row->processes[row->process_count++].context_reserve_bytes = holder->context_reserve_bytes;
     }
     return row;
 }
@@ -52,9 +52,9 @@ static void restore(struct world *world, struct fate *fate)
     for (int i = 0; i < row->process_count; i++) {
         struct holder holder = {.process = row->processes[i].process,
                                 .supervisor = row->processes[i].supervisor,
-                                .room_bytes = row->processes[i].room_bytes};
+                                .context_reserve_bytes = row->processes[i].context_reserve_bytes};
         if (!world->exited[holder.process.pid])
-            assert_non_null(ledger_readopt(world->ledger, lease, &holder));
+            assert_non_null(ledger_restore_holder(world->ledger, lease, &holder));
     }
     fate->only_mapped = lease->buffer == BUFFER_ADOPTED;
 }
@@ -82,7 +82,7 @@ void world_crash(struct world *world)
             if (!fate->only_mapped || fate->row->image.shares[0].card != i)
                 world_drop_buffer(world, fate, i);
     }
-    ledger_end_the_abandoned(world->ledger);
+    ledger_finish_restoring(world->ledger);
     ledger_destroy(old);
 }
 
