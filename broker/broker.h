@@ -1,4 +1,4 @@
-/* The parts of the daemon that a method may use. */
+/* The daemon's parts, which its loop, its methods and its HTTP documents share. */
 #pragma once
 
 #include "broker/core/ledger.h"
@@ -20,7 +20,8 @@ struct broker {
     struct exits *exits;
     struct worker *workers[MAX_GPUS]; /* by card number */
 
-    struct found_card skipped[MAX_GPUS]; /* those that were to be managed, and cannot be */
+    struct found_card
+        skipped[MAX_GPUS]; /* cards that the settings name, and that cannot be managed */
     int skipped_count;
 
     int64_t max_pause_ms;
@@ -32,7 +33,7 @@ struct broker {
     struct histogram *call_times; /* by method, in the service's order; NULL while `http` is off */
 };
 
-/* As the kernel tells it. */
+/* The peer of a connection, as the kernel gives it. */
 struct caller {
     uint32_t uid, gid, pid;
 };

@@ -1,4 +1,4 @@
-/* Running the ledger ahead of time, on cards where nothing goes wrong. */
+/* Running a copy of the ledger ahead in time, on cards where nothing goes wrong. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -143,7 +143,7 @@ static int64_t run_until_granted(struct ledger *copy, uint64_t id)
 
 bool ledger_forecast(const struct ledger *ledger, const struct lease *lease, int64_t *start_ms)
 {
-    /* Cards that an outsider is on will not become whole, and the copy would not know. */
+    /* A card with an outsider never becomes whole, but the copy has no outsiders. */
     *start_ms = NEVER;
     if (lease->request.whole && lease->reason.cause == CAUSE_OUTSIDE)
         return true;

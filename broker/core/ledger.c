@@ -1,4 +1,4 @@
-/* The ledger itself: its life, its clock, and the round of decisions. */
+/* The ledger itself: creating it, its clock, and one round of decisions. */
 #include <stdlib.h>
 
 #include "broker/core/cards/cards.h"
@@ -67,7 +67,7 @@ void ledger_reconfigure(struct ledger *ledger, const struct settings *settings,
         ledger->cards[i].spec = specs[i];
     requeue_preparing_leases(ledger);
 
-    /* What was not watched under the old settings has not been seen to be idle. */
+    /* With idle leases no longer watched, old marks would never be cleared. */
     struct lease *lease;
     DL_FOREACH (ledger->leases, lease)
         if (!settings->idle_after_ms)

@@ -46,12 +46,12 @@ void ledger_set_rules(struct ledger *ledger, struct rule *rules, size_t count);
 /* By scope, id and field; for qsort() and bsearch(). */
 int rule_compare(const void *left, const void *right);
 
-/* A group's ceiling, or NULL. */
+/* A group's limit on its members' memory together, or NULL. */
 const struct rule *ledger_group_limit(const struct ledger *ledger, uint32_t gid);
 int64_t ledger_group_bytes(const struct ledger *ledger, uint32_t gid);
 bool user_in_group(const struct user *user, uint32_t gid);
 
-/* Counts a lease from before this ledger's time toward its user's fair share. */
+/* Counts a lease from before the broker's start toward its user's fair share. */
 bool ledger_recall_use(struct ledger *ledger, uint32_t uid, int64_t bytes, int64_t from_ms,
                        int64_t until_ms);
 
@@ -65,15 +65,15 @@ struct estimate *ledger_estimate(struct ledger *ledger, uint32_t uid, const char
 /* Leases */
 
 /*
- * Whether the request's list of cards is an order to keep. One that rises, and has more cards than
- * are wanted, only says which are allowed.
+ * Whether the order of the request's list of cards must be kept. A list that rises, and has more
+ * cards than the request wants, only says which are allowed.
  */
 bool list_fixes_order(const struct ledger *ledger, const struct request *request);
 
 /* The cards that could take a request if they were empty. */
 card_set ledger_cards_for(const struct ledger *ledger, const struct lease *lease);
 
-/* Whether `holder` has some of what `waiter` waits for: its quota, or else room on `cards`. */
+/* Whether `holder` has some of what `waiter` waits for: its quota, or else memory on `cards`. */
 bool lease_stands_in_way(const struct lease *holder, const struct lease *waiter, card_set cards);
 
 /*
@@ -86,7 +86,7 @@ struct lease *ledger_submit(struct ledger *ledger, const struct request *request
 /* For a granted job. */
 struct holder *ledger_join(struct ledger *ledger, struct lease *lease, struct process process);
 
-/* The job ran to its end and succeeded, if that is its supervisor's word. */
+/* Notes that the job succeeded. Only its supervisor is believed. */
 void ledger_note_success(struct lease *lease, uint32_t pid);
 
 /* Its meter as of now. */
@@ -101,7 +101,7 @@ void ledger_process_exited(struct ledger *ledger, uint32_t pid);
 /* Takes back a request or a grant that its client has not been told of. */
 void ledger_revoke(struct ledger *ledger, struct lease *lease, enum cause cause);
 
-/* A lease as it must be remembered. */
+/* What must be stored of a lease for a later broker to take it over. */
 struct lease_image {
     uint64_t id;
     struct request request;
@@ -119,14 +119,14 @@ struct lease_image {
 
 void lease_image(const struct lease *lease, struct lease_image *image);
 
-/* Parents come first. Those of its processes that still live follow by ledger_restore_holder(). */
+/* Parents must be restored first. Each live holder follows by ledger_restore_holder(). */
 struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image);
 struct holder *ledger_add_holder(struct ledger *ledger, struct lease *lease, struct process process,
                                  bool supervisor);
 struct holder *ledger_restore_holder(struct ledger *ledger, struct lease *lease,
                                      const struct holder *old);
 
-/* When all are restored: ends the leases that need a process and were given none. */
+/* Call it when all are restored. It ends the leases whose holders have all exited. */
 void ledger_finish_restoring(struct ledger *ledger);
 
 /* Draws */
@@ -134,7 +134,7 @@ void ledger_finish_restoring(struct ledger *ledger);
 /* One of a granted job's cards, as its programs are shown it. */
 struct shown_card {
     int64_t ceiling_bytes;    /* the total */
-    int64_t attainable_bytes; /* what outsiders leave of that */
+    int64_t attainable_bytes; /* what outsiders leave of the ceiling */
 };
 
 struct shown_card lease_shown_card(const struct ledger *ledger, const struct lease *lease,
@@ -168,7 +168,7 @@ struct draw_call {
 bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,
                  struct draw_call *call);
 
-/* The last refusal that one of a job's processes has not got past. */
+/* The last refusal that a process of the job has not recovered from. */
 struct shortfall lease_shortfall(const struct ledger *ledger, const struct lease *lease);
 
 /* Resizing and sharing. Like a draw, each is called until it returns true. */
@@ -209,7 +209,7 @@ bool ledger_open(struct ledger *ledger, struct lease *lease, struct open_call *c
 /* False if the card's worker is busy or has nothing to do. */
 bool ledger_next_task(struct ledger *ledger, struct card *card, struct task *task);
 
-/* When there will be an order even if nothing happens. */
+/* When the card's worker will have a task even if nothing happens. */
 int64_t ledger_next_task_ms(const struct ledger *ledger, const struct card *card);
 
 void ledger_report(struct ledger *ledger, struct card *card, const struct report *report);
@@ -219,8 +219,8 @@ void ledger_withdraw(struct ledger *ledger, struct card *card, const struct with
 
 /* Looking ahead */
 
-/* Decides, and answers orders as cards on which nothing goes wrong would, until all is quiet. */
+/* Decides, and reports on each task as a faultless card would, until nothing is left to do. */
 void ledger_decide_on_ideal_cards(struct ledger *ledger);
 
-/* Gives `*start_ms` for a waiting request if all keep to their declared times, or NEVER. */
+/* Sets when a waiting request would start if every lease ended at its declared time, or NEVER. */
 bool ledger_forecast(const struct ledger *ledger, const struct lease *lease, int64_t *start_ms);

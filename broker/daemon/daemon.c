@@ -1,4 +1,4 @@
-/* Putting the daemon together, and taking it apart. */
+/* Starting the daemon's parts, and stopping them. */
 #include "daemon.h"
 
 #include <errno.h>

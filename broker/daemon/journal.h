@@ -1,4 +1,4 @@
-/* Making each turn's changes last: one commit, then one line in the log for each decision. */
+/* Storing each turn's changes: one commit, then one line in the log for each decision. */
 #pragma once
 
 #include "broker/broker.h"

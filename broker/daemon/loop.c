@@ -1,4 +1,7 @@
-/* The one loop that owns the core. Each turn: hear, decide, order, commit, reply. */
+/*
+ * The loop that owns the core. Each turn collects events, decides, sends tasks, commits and
+ * replies.
+ */
 #include "loop.h"
 
 #include <poll.h>
@@ -55,7 +58,7 @@ static void collect_events(struct loop *loop)
     struct broker *broker = loop->broker;
     struct ledger *ledger = broker->ledger;
 
-    /* Exits come first, so that whoever saw a process die finds its memory on the way back. */
+    /* Exits come first, so that a client which saw a process die finds its memory returning. */
     exits_collect(broker->exits, on_exit_of, ledger);
     if (loop->fds[POLL_DIRECTORY].revents)
         directory_collect(broker->directory, ledger->now_ms, on_account, ledger);
@@ -65,7 +68,9 @@ static void collect_events(struct loop *loop)
     if (loop->server)
         server_act(loop->server);
 
-    /* Outsiders, and the owners of recovered leases, have never called. */
+    /*
+     * Outsiders and the owners of recovered leases have never called, so their groups are unknown.
+     */
     const struct user *user;
     LL_FOREACH (ledger->users, user) {
         const struct account *account =
@@ -129,7 +134,7 @@ static bool is_ready(const struct loop *loop)
     return ready || ledger->now_ms >= loop->listen_by_ms;
 }
 
-/* False for one that ends the daemon. */
+/* False for a signal that ends the daemon. */
 static bool take_signal(struct loop *loop, const struct startup *startup)
 {
     struct signalfd_siginfo signal;

@@ -3,7 +3,7 @@
 #define EVERY_MS HOUR_MS
 #define BETWEEN_STEPS_MS 20
 
-/* Fewer than one step can remove, so that a flood cannot outrun it. */
+/* Fewer than one step removes, so that a flood of requests cannot outrun the pruning. */
 enum {
     REQUESTS_BETWEEN_TRIMS = 200
 };

@@ -4,8 +4,8 @@
 #include "broker/broker.h"
 
 struct maintenance {
-    int64_t next_ms;     /* for what has grown old */
-    uint64_t trimmed_id; /* the last lease as of the last look at each user's fleeting ones */
+    int64_t next_ms;     /* when to prune old history next */
+    uint64_t trimmed_id; /* the last id at the last pruning of brief requests */
 };
 
 void maintenance_step(struct maintenance *maintenance, struct broker *broker);

@@ -1,4 +1,4 @@
-/* What the cards' workers tell the loop, and the log of each card's condition. */
+/* Taking in the workers' reports and Xids, and logging each card's condition. */
 #pragma once
 
 #include "broker/broker.h"

@@ -15,7 +15,7 @@ static void mark_active(struct sample *sample, const nvmlProcessUtilizationSampl
                 row->smUtil || row->memUtil || row->encUtil || row->decUtil;
 }
 
-/* "Not found" means that nobody worked, unless the card itself says that somebody does. */
+/* "Not found" means that no process ran anything, unless the card's own figure says otherwise. */
 static bool is_at_rest(const struct device *device)
 {
     nvmlUtilization_t rates;

@@ -13,16 +13,16 @@ enum handles {
 };
 
 struct found_card {
-    struct card_spec spec; /* less the settings */
+    struct card_spec spec; /* without the settings */
     char unfit[160];       /* why it cannot be managed, or empty */
-    bool failed;           /* that is a fault, and not how the machine is set up */
+    bool failed;           /* `unfit` is a fault, and not how the machine is set up */
     int cuda_device;
     void *nvml_device;
 };
 
 /*
- * Opens the driver and lists every card, in nvidia-smi's order. There is room for MAX_GPUS. One
- * that does not answer within `patience_ms` has failed, and a failed one may have no UUID.
+ * Opens the driver and lists every card, in nvidia-smi's order, in `cards[MAX_GPUS]`. A card that
+ * does not answer within `patience_ms` has failed, and a failed card may have no UUID.
  */
 bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
                   struct problem *problem);

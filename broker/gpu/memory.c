@@ -95,7 +95,7 @@ static CUresult export_piece(struct device *device, struct buffer *buffer, int64
     return result;
 }
 
-/* Escrow is let go a piece at a time, so that little is ever free for an outsider to take. */
+/* Escrow is freed one piece at a time, so that an outsider never finds much free. */
 static CUresult add_piece(struct device *device, struct buffer *buffer, int64_t bytes,
                           int64_t hold_bytes)
 {

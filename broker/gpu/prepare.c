@@ -4,7 +4,7 @@
 
 #include "device.h"
 
-/* Until one has been measured, which takes room that a full card does not have. */
+/* Until a context has been measured, which cannot be done on a full card. */
 #define GUESSED_CONTEXT_BYTES (512 * MIB)
 #define FREE_TO_MEASURE_BYTES (2 * GIB)
 #define MAX_MEASUREMENTS 5
@@ -37,7 +37,7 @@ static void device_drop_context(struct device *device)
 
 /*
  * Makes a context and drops it. NVML's figure for this process is the first choice. The card's
- * moves with everyone's work, so it counts only if as much came back as had gone.
+ * figure moves with every process, so it counts only if as much came back as had gone.
  */
 static int64_t context_cost(struct device *device)
 {
@@ -69,7 +69,7 @@ static void measure_context(struct device *device)
     device->context_tried = true;
 }
 
-/* One that the broker keeps. Its size cannot be measured while it is there. */
+/* A context that the broker keeps. Its size must be measured first, while there is none. */
 static CUresult make_context(struct device *device)
 {
     measure_context(device);

@@ -14,8 +14,8 @@ enum {
 };
 
 /*
- * Those after which a card needs a reset or a repair. Any other is only logged: most are a
- * program's own bugs, and no user may be able to take a card from the rest with one.
+ * The Xids after which a card needs a reset or a repair. Any other is only logged: most are a
+ * program's own bugs, which must not let one user take a card out of service.
  */
 static const char *const fatal_xids[] = {
     [46] = "it has stopped processing",

@@ -1,4 +1,4 @@
-/* Hearing of the errors that the driver reports for a card. Each card has a thread that waits. */
+/* Listening for the errors (Xids) that the driver reports. Each card has a thread that waits. */
 #pragma once
 
 #include <pthread.h>

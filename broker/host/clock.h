@@ -1,3 +1,4 @@
+/* The daemon's clocks. */
 #pragma once
 
 #include <stdint.h>

@@ -168,7 +168,7 @@ void directory_collect(struct directory *directory, int64_t now_ms,
         entry->looking = false;
         entry->found_ms = now_ms;
 
-        /* A name server that is down takes nobody out of their groups. */
+        /* If the name server is down, the user keeps the groups that were known. */
         if (lookup.failed && entry->known) {
             free(lookup.account.groups);
             continue;

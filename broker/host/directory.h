@@ -21,10 +21,10 @@ struct directory;
 struct directory *directory_create(void);
 void directory_destroy(struct directory *directory);
 
-/* Readable when directory_collect() has news. */
+/* Readable when directory_collect() has a result. */
 int directory_fd(const struct directory *directory);
 
-/* How long a caller waits for an old entry to be refreshed before it has to do. */
+/* How long a caller waits for an old entry to be refreshed, before the old one is used. */
 enum {
     DIRECTORY_REFRESH_WAIT_MS = 250
 };
@@ -33,8 +33,8 @@ enum {
 const struct account *directory_find(struct directory *directory, uint32_t uid, int64_t now_ms);
 
 /*
- * Whether one user may have another looked up. Each account that is asked for is kept for good, so
- * nobody may bring in more than MAX_LOOKUPS_OF_OTHERS.
+ * Whether `by_uid` may have `uid` looked up. Every account stays cached, so no user may add more
+ * than MAX_LOOKUPS_OF_OTHERS.
  */
 enum {
     MAX_LOOKUPS_OF_OTHERS = 1000

@@ -1,4 +1,4 @@
-/* Learning when processes exit: by pidfd, and by looking again and again where there is none. */
+/* Learning when processes exit: by pidfd, or by polling /proc when descriptors are short. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +9,7 @@ struct exits;
 struct exits *exits_create(void);
 void exits_destroy(struct exits *exits);
 
-/* Readable when exits_collect() may have news. */
+/* Readable when exits_collect() may have an exit. */
 int exits_fd(const struct exits *exits);
 
 /*

@@ -1,3 +1,4 @@
+/* Lock files, so that two daemons never share a socket or a state folder. */
 #pragma once
 
 #include <sys/types.h>

@@ -11,7 +11,7 @@
 void nofile_raise(void);
 int64_t nofile_limit(void);
 
-/* For a descriptor that the daemon can do without: whether the table is less than half full. */
+/* Whether the table is less than half full, so that an optional descriptor may be kept. */
 bool nofile_is_plentiful(int fd);
 
 /*

@@ -21,7 +21,7 @@ struct label_value {
     char text[2 * sizeof(struct shown_text)];
 };
 
-/* After escaped(), quotes and backslashes are all that the format could take amiss. */
+/* After escaped(), only quotes and backslashes need escaping in a label. */
 static struct label_value escape_label(const char *text)
 {
     struct shown_text shown = escaped(text);

@@ -65,7 +65,7 @@ void monitor_observe(struct monitor *monitor, bool store_failing)
     chart_advance(&monitor->seen.chart, monitor->broker->ledger);
 }
 
-/* A card that is drained is as the admin wants it, and one good card is enough to go on with. */
+/* A drained card is no fault, and one working card is enough to be healthy. */
 static const char *find_health_problem(const struct monitor *monitor)
 {
     const struct ledger *ledger = monitor->broker->ledger;

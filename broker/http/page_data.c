@@ -1,6 +1,6 @@
 /*
- * /page.json. When memory runs out Jansson's functions take NULL for a value and fail, so a failure
- * rises by itself through all but the lists.
+ * /page.json. Jansson's functions fail when they are given NULL for a value, so running out of
+ * memory propagates by itself, except through lists.
  */
 #include <jansson.h>
 #include <limits.h>
@@ -28,7 +28,7 @@ static json_t *append_item(json_t *list, json_t *item)
     return NULL;
 }
 
-/* As the terminal shows it, so that no name can turn the text around it, or hide in blanks. */
+/* Escaped as for a terminal, so that a name cannot reorder the text around it or hide in blanks. */
 static json_t *text_json(const char *text)
 {
     return json_string(escaped(text).text);
@@ -121,7 +121,7 @@ static json_t *table_json(json_t *rows, int64_t total)
     return json_pack("{so sI}", "rows", rows, "total", (json_int_t)total);
 }
 
-/* The largest of all that it is offered, largest first. Of equals, the earlier stays ahead. */
+/* The `capacity` largest items, largest first. Of equal items, the earlier stays ahead. */
 struct ranking {
     int capacity, count;
     int64_t offered;

@@ -123,7 +123,7 @@ static void store_copy(struct http_server *server, const struct delivery *delive
     free(delivery->text);
 }
 
-/* Once the loop is overdue with an answer, those who come later are not kept waiting for it. */
+/* Once the loop is late with an answer, later requests fail at once and do not wait for it. */
 static const struct copy *fetch_copy(struct http_server *server, enum document document)
 {
     int64_t oldest_ms = clock_now_ms() - FRESH_MS;

@@ -20,10 +20,9 @@ struct http_server;
 struct http_server *http_server_open(struct http_address *address, struct problem *problem);
 void http_server_close(struct http_server *server);
 
-/* Readable when http_server_next_request() has a question. */
+/* Readable when http_server_next_request() has one. */
 int http_server_fd(const struct http_server *server);
 bool http_server_next_request(struct http_server *server, enum document *document);
 
-/* Takes over `text`, which comes from malloc() or is NULL. Unless it is `good`, it goes as a 503.
- */
+/* Takes over `text`, which is from malloc() or NULL. Unless it is `good`, it is sent as a 503. */
 void http_server_reply(struct http_server *server, enum document document, char *text, bool good);

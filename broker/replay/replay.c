@@ -26,7 +26,7 @@ struct figures {
 struct results {
     const struct jobs *jobs;
     double capacity_byte_ms;
-    int64_t *waits_ms; /* room to sort them in */
+    int64_t *waits_ms; /* a place to sort them in */
 };
 
 static int by_size(const void *left, const void *right)

@@ -26,7 +26,7 @@ static bool submit(const struct simulation *simulation, const struct job *job)
     if (job->gpus > MAX_LEASE_GPUS)
         return true;
 
-    /* Unheld, since there is no outsider to hold memory against. */
+    /* Unheld, since a replay has no outsiders to hold memory against. */
     struct request request = {
         .kind = KIND_JOB,
         .uid = job->user,

@@ -1,4 +1,4 @@
-/* Forgetting old history, a few rows at a time. */
+/* Pruning the history, a few rows at a time. */
 #include "sql.h"
 
 enum {

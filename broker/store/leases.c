@@ -29,7 +29,7 @@ struct uuid_list {
     char text[MAX_GPUS * (UUID_TEXT_SIZE + 1) + 1];
 };
 
-/* Each card keeps its place in the caller's list, and the other places are left empty. */
+/* Each allowed card keeps its index in the caller's list, and the other entries are left empty. */
 static void list_cards(const struct ledger *ledger, const struct request *request, int slot,
                        struct uuid_list *list)
 {

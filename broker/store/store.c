@@ -63,7 +63,8 @@ static bool migrate(struct store *store, int64_t format)
     return true;
 }
 
-/* SQLite would let everyone read a new file, and so lock it. Its other files take this one's mode.
+/*
+ * SQLite would make the file readable, and so lockable, by everyone. Its other files copy the mode.
  */
 static void create_private(const char *path)
 {

@@ -25,12 +25,12 @@ struct store_facts {
     int64_t free_bytes; /* on its file system */
 };
 
-/* Reads and writes it, and changes nothing. */
+/* Checks that the database can be read and written, and changes nothing. */
 bool store_probe(struct store *store, struct store_facts *facts);
 
 /* Leases */
 
-/* A lease with all that is needed to tell of it once the ledger has forgotten it. */
+/* All that is needed to describe a lease once the ledger no longer has it. */
 struct lease_record {
     struct lease_image image; /* a card that is not in the ledger is number -1 */
     int64_t ended_ms;
@@ -109,7 +109,9 @@ enum {
 /* Leases that ended before then, and the runs that sizes are learned from. */
 bool store_prune_before(struct store *store, int64_t before_ms, bool *more);
 
-/* The oldest past MAX_BRIEF_PER_USER, of each user with a request later than `after_id`. */
+/*
+ * Each user's oldest brief requests past MAX_BRIEF_PER_USER, for users with an id after `after_id`.
+ */
 bool store_prune_brief(struct store *store, uint64_t after_id, bool *more);
 
 /* Backups */

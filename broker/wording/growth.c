@@ -4,7 +4,7 @@
 #include "phrases.h"
 #include "wording.h"
 
-/* What is in the way for now. */
+/* What keeps the lease from growing for now. */
 static void append_obstacle(struct text *words, const struct broker *broker,
                             const struct lease *lease, const struct reason *reason)
 {
@@ -37,7 +37,7 @@ static void append_obstacle(struct text *words, const struct broker *broker,
     }
 }
 
-/* What it is that `reason->limit` is the limit of. */
+/* Which limit `reason->limit` is. */
 static void append_ceiling(struct text *words, const struct lease *lease,
                            const struct reason *reason)
 {

@@ -6,7 +6,7 @@
 
 #include "proto/values/text.h"
 
-/* With no long names a message always fits, and is never cut in the middle of a character. */
+/* A long name is replaced by the uid, so that a message always fits and is never cut. */
 void append_user(struct text *words, const struct broker *broker, uint32_t uid)
 {
     struct shown_text name = escaped(directory_name(broker->directory, uid).text);

@@ -1,4 +1,4 @@
-/* The pieces that the broker's messages are made of. Each adds to the end of `words`. */
+/* The pieces that the broker's messages are made of. Each appends to `words`. */
 #pragma once
 
 #include "broker/broker.h"
@@ -19,6 +19,6 @@ void append_user(struct text *words, const struct broker *broker, uint32_t uid);
 /* "3 GiB is held outside the broker by alice (pid 4242)". */
 void append_outsiders(struct text *words, const struct broker *broker, const struct card *card);
 
-/* "; bob holds 20 GiB (lease 7)", for the lease's rivals on the card, if it has any. */
+/* "; bob holds 20 GiB (lease 7)", for the other leases on the card, if there are any. */
 void append_other_leases(struct text *words, const struct broker *broker, const struct lease *lease,
                          const struct card *card);

@@ -27,6 +27,6 @@ struct text describe_resize_refusal(const struct broker *broker, const struct le
 struct text describe_open_refusal(const struct broker *broker, const struct lease *lease,
                                   const struct reason *reason);
 
-/* A lease as it is now, with its reason in words. */
+/* The lease as it is now, with its reason in words. */
 void record_lease(const struct broker *broker, const struct lease *lease,
                   struct lease_record *record);

@@ -19,12 +19,12 @@ bool escrow_has_made_way(const struct card *card, uint64_t since_at);
 
 /* quota.c */
 
-/* What counts against a quota. */
+/* Which of a user's memory to count against a quota. */
 enum counting {
     COUNT_NOTHING,
-    COUNT_PINNED, /* only what would stay if all who are not stuck had left */
+    COUNT_PINNED, /* only what stuck leases hold: see queue/deadlock.c */
     COUNT_HELD,
-    COUNT_HELD_AND_WANTED, /* and what paused jobs wait for */
+    COUNT_HELD_AND_WANTED, /* with what paused jobs wait for */
 };
 
 void quota_resolve(const struct ledger *ledger, struct user *user);

@@ -6,7 +6,7 @@ static int64_t round_down_to_chunks(int64_t bytes)
     return most(0, bytes) / CHUNK_BYTES * CHUNK_BYTES;
 }
 
-/* What is not drawn, as the books have it. */
+/* What would be free on the card with no escrow and no outsiders. */
 static int64_t unspent_bytes(const struct card *card)
 {
     return card->traits.usable_bytes - card->spent_bytes - card->extra_margin_bytes;
@@ -27,7 +27,10 @@ static int64_t spare_bytes(const struct card *card)
                : 0;
 }
 
-/* What outsiders have kept the broker from is theirs, so a draw is let go out of what it holds. */
+/*
+ * With `own = all`, memory that outsiders took first is left out of the target. Otherwise the
+ * escrow would always be under its target, and would free nothing for a draw.
+ */
 void escrow_concede(struct card *card)
 {
     int64_t unheld_bytes = round_down_to_chunks(spare_bytes(card) - card->held_bytes);
@@ -35,8 +38,9 @@ void escrow_concede(struct card *card)
 }
 
 /*
- * Outside use limits growth, and is never a reason to shrink: a greedy outsider would otherwise be
- * fed the whole card, one headroom at a time. Repaying a lease may use the headroom up.
+ * Outside use stops the escrow from growing, and never makes it shrink: a greedy outsider would
+ * otherwise get the whole card, one headroom at a time. What is owed to leases may take the
+ * headroom.
  */
 int64_t escrow_target_bytes(const struct card *card)
 {
@@ -57,13 +61,13 @@ bool escrow_is_in_surplus(const struct card *card)
     return card->held_bytes > escrow_target_bytes(card);
 }
 
-/* Whether the escrow has made way for what the books gave out at that moment. */
+/* Whether the worker has freed the escrow for all that the books had given out by `since_at`. */
 bool escrow_has_made_way(const struct card *card, uint64_t since_at)
 {
     return card->reported_at > since_at || (!card->busy && !escrow_is_in_surplus(card));
 }
 
-/* Outside use that is not whole chunks can put the last one out of reach, with no headroom. */
+/* With no headroom, outside use that is not whole chunks can put the last chunk out of reach. */
 static bool escrow_is_on_target(const struct card *card)
 {
     return !card->busy && card->held_bytes >= escrow_target_bytes(card) &&
@@ -72,7 +76,7 @@ static bool escrow_is_on_target(const struct card *card)
 
 bool escrow_covers_leases(const struct card *card)
 {
-    /* An order under way may be letting go of chunks, but never of those that were owed then. */
+    /* A task under way may be freeing chunks, but none that were owed when it was sent. */
     int64_t sure_bytes = least(card->held_bytes, card->busy ? card->task_hold_bytes : INT64_MAX);
     return (sure_bytes >= owed_chunk_bytes(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
            escrow_is_on_target(card);

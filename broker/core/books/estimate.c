@@ -1,4 +1,4 @@
-/* What a job's run teaches about the size of the next. */
+/* Learning from a job's run what size the next should have. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +92,7 @@ static int64_t with_spare(int64_t bytes)
     return round_up(bytes + bytes * 15 / 100 + SPARE_BYTES, CHUNK_BYTES);
 }
 
-/* False if it taught nothing. `run` has the size that its use suggests, and a need if starved. */
+/* False if the run says nothing new. It comes with `needed_bytes` set if it failed at its cap. */
 static bool record_run(struct estimate *estimate, bool succeeded, struct past_run run)
 {
     const struct past_run *best = estimate_best_run(estimate);
@@ -102,7 +102,7 @@ static bool record_run(struct estimate *estimate, bool succeeded, struct past_ru
     } else if (!run.peak_bytes) {
         return false; /* `train.py --help` says nothing about training. */
     } else if (!succeeded) {
-        /* It was cut short, so the real peak may be any higher. */
+        /* The run was cut short, so its peak is only a lower bound. */
         if (!best || run.peak_bytes <= best->peak_bytes || run.next_bytes <= best->next_bytes)
             return false;
         run.needed_bytes = run.peak_bytes;
@@ -125,7 +125,7 @@ void estimates_learn(struct ledger *ledger, struct lease *lease)
         run.lease_bytes = most(run.lease_bytes, share->bytes);
         run.peak_bytes = most(run.peak_bytes, share->peak_bytes);
 
-        /* On a busy card it cannot grow, so the size must hold its processes' margins as well. */
+        /* A job cannot grow on a busy card, so the size must cover its processes' margins too. */
         int64_t demand_bytes = round_up(share->peak_demand_bytes + SPARE_BYTES, CHUNK_BYTES);
         run.next_bytes = most(run.next_bytes, most(with_spare(share->peak_bytes), demand_bytes));
     }

@@ -43,8 +43,8 @@ void fairshare_note_lease(struct ledger *ledger, int64_t held_ms)
 }
 
 /*
- * Lower goes first. What a user holds now counts as if for one more typical lease: otherwise, when
- * much is freed at once, whoever was a little behind would take all of it.
+ * Lower goes first. What a user holds now counts as if it were held for one more typical lease.
+ * Otherwise, when much is freed at once, the user with slightly less past use would get all of it.
  */
 double fairshare_weighted_usage(const struct ledger *ledger, struct user *user)
 {

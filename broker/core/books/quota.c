@@ -133,7 +133,7 @@ int64_t ledger_group_bytes(const struct ledger *ledger, uint32_t gid)
     return group_bytes(ledger, gid, COUNT_HELD);
 }
 
-/* How much more the user may hold, and by which rule. It is negative for one who holds too much. */
+/* How much more the user may hold, which is negative above the quota. `tightest` gets the rule. */
 int64_t quota_free_bytes(const struct ledger *ledger, const struct user *user,
                          enum counting counting, struct reason *tightest)
 {

@@ -1,7 +1,7 @@
 /*
- * The refusals that a job has not got past. When it fails, the last of them is the likely cause.
+ * The refusals that a job has not recovered from. If it fails, the last one is the likely cause.
  *
- * Each process has its own, since one rank's death is what lets another's retry succeed.
+ * Each process has its own, since one rank's death can be what lets another's retry succeed.
  */
 #include "books.h"
 
@@ -31,11 +31,11 @@ void shortfall_note_draw(struct ledger *ledger, struct holder *holder, const str
     own->doubtful = call->refusal_state == REFUSAL_STATE_DOUBTFUL;
     own->reported = call->refusal_reported;
 
-    /* The job has gone on to another program. */
+    /* A new context means that the job has gone on to another program. */
     jobs->doubtful |= call->use.more_context;
 }
 
-/* A job that has no room for a buffer has hit its cap, as much as one that is refused a draw. */
+/* A buffer that does not fit in its job counts like a refused draw. */
 void shortfall_note_buffer(struct ledger *ledger, const struct lease *buffer)
 {
     struct lease *job = buffer->parent;

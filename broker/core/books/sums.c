@@ -1,6 +1,6 @@
 /*
- * The sums over leases. Nothing adds to a card's or a user's figures by hand: a lease is counted
- * afresh after each change, and the difference is carried up.
+ * The sums over leases. Nothing adds to a card's or a user's figures directly: a lease is recounted
+ * after each change, and the difference is carried up to its parent, its cards and its user.
  */
 #include "books.h"
 
@@ -11,7 +11,7 @@ static bool has_promise(const struct lease *lease)
     return lease->state != STATE_WAITING && lease->state != STATE_ENDED;
 }
 
-/* Adds up a share's processes, its buffer and the leases taken out of it. */
+/* Adds up a share's processes, its buffer and its child leases. */
 static struct sums count_share(struct lease *lease, int slot)
 {
     struct share *share = &lease->shares[slot];
@@ -32,7 +32,7 @@ static struct sums count_share(struct lease *lease, int slot)
         if (!draw->use.paused_bytes)
             continue;
 
-        /* What is left of its margin goes toward what it waits for. */
+        /* A paused process's unused margin counts toward the memory that it waits for. */
         lease->paused = true;
         paused_bytes += most(0, draw->use.used_bytes + draw->unseen_bytes + draw->use.paused_bytes -
                                     draw->drawn_bytes);
@@ -65,7 +65,7 @@ static struct sums count_share(struct lease *lease, int slot)
     share->used_bytes = used_bytes;
     share->peak_bytes = most(share->peak_bytes, used_bytes);
 
-    /* A promise that had grown stands until the driver has the memory back. */
+    /* Memory that a job grew into stays promised until it is seen to be free again. */
     sums.promised_bytes =
         most(most(share->bytes, share->taken_bytes) + share->context_reserve_bytes,
              least(share->sums.promised_bytes, sums.spent_bytes));

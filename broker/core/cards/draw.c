@@ -1,9 +1,9 @@
-/* A job's processes taking their lease out of escrow, and giving it back. */
+/* A job's processes take their lease out of escrow, and give it back. */
 #include "cards.h"
 
 /*
- * In a small lease, a few full margins would leave the next process no room for a context. A
- * learned size does not count as small: the job must have the margins that its first run had.
+ * In a small lease, a few full margins would leave too little for the next process's context. An
+ * automatic size goes by its ceiling, so that the job has the same margins as in its first run.
  */
 static int64_t margin_bytes(const struct ledger *ledger, const struct lease *lease, int slot)
 {
@@ -20,7 +20,7 @@ static int64_t needed_bytes(const struct draw *draw, const struct card *card)
            (use->more_context ? card->traits.context_bytes : 0);
 }
 
-/* What the job's other processes leave to this one. Past that, it is what the job can grow by. */
+/* What the job's other processes leave to this one, with the job's growth if that is needed. */
 static int64_t max_draw_bytes(const struct ledger *ledger, const struct lease *lease,
                               const struct draw *draw, int slot, struct reason *obstacle)
 {
@@ -39,7 +39,7 @@ void draw_update(struct ledger *ledger, struct lease *lease, struct draw *draw, 
     int64_t wanted = needed ? needed + margin_bytes(ledger, lease, slot) : 0;
     struct reason obstacle;
 
-    /* What it was told that it may use stays its own until it calls again. */
+    /* The process may use up to `high_bytes` without calling, so that much stays drawn. */
     int64_t promised =
         needed + most(0, draw->high_bytes - draw->use.used_bytes - draw->use.more_bytes);
     draw->drawn_bytes = most(least(promised, most(needed, draw->drawn_bytes)),
@@ -52,7 +52,7 @@ void draw_update(struct ledger *ledger, struct lease *lease, struct draw *draw, 
 
 static void record_use(const struct card *card, struct draw *draw, const struct memory_use *use)
 {
-    /* Until it spoke, all that NVML showed of it counted as unseen. */
+    /* Until its first call, all that NVML showed of the process counted as unseen. */
     if (!draw->reported)
         draw->unseen_bytes = 0;
     int64_t new_contexts = (int64_t)use->contexts - draw->use.contexts;
@@ -103,13 +103,18 @@ static void grant_or_refuse(struct ledger *ledger, struct lease *lease, struct h
         refuse_draw(ledger, lease, draw, call);
     shortfall_note_draw(ledger, holder, call);
 
-    /* It has what it paused for, or the verdict still stands for a thread that has yet to ask. */
+    /*
+     * The pause ends with the grant. A deadlock stands until the thread that paused has been told.
+     */
     if (call->granted && (draw->deadlocked || (asks && use->more_bytes >= use->paused_bytes)))
         use->paused_bytes = 0;
     draw->deadlocked &= call->granted && call->use.paused_bytes > use->more_bytes;
 }
 
-/* Margins stop at the end of the lease, so a learned size would show through them. */
+/*
+ * What the other processes would have drawn with full margins. Margins are cut at the end of the
+ * lease, so their real draws would make the free memory that a job sees depend on its estimate.
+ */
 static int64_t others_at_ceiling(const struct ledger *ledger, const struct holder *holder,
                                  const struct draw_call *call)
 {
@@ -148,7 +153,7 @@ static void decide_draw(struct ledger *ledger, struct lease *lease, struct holde
     share->peak_demand_bytes =
         most(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
 
-    /* Small allocations may eat a quarter of the margin, or at the ceiling all of it. */
+    /* Without another call, the process may use a quarter of its margin, or at the ceiling all. */
     call->shown = lease_shown_card(ledger, lease, call->slot);
     int64_t slack = draw->drawn_bytes - needed;
     bool at_ceiling = share->taken_bytes >= call->shown.ceiling_bytes;
@@ -171,7 +176,7 @@ bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *hold
     struct draw *draw = &holder->draws[call->slot];
 
     if (!card->reported_at)
-        return false; /* Not even the size of a context is known. */
+        return false; /* The size of a context is not known yet. */
     if (call->stage == DRAW_NEW) {
         record_use(card, draw, &call->use);
         draw->heard_ms = ledger->now_ms;

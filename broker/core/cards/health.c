@@ -1,9 +1,9 @@
 /*
  * Cards that are out of service, and what becomes of the leases on them.
  *
- * What the broker can test passes by itself: errors, and calls that hang. What it cannot test waits
- * for an admin: a fatal Xid, and a drain. Either way no granted lease is ended, since its job may
- * well be running.
+ * A card with errors or hung calls returns to service by itself, since the broker can test it.
+ * After a fatal Xid or a drain it waits for an admin. In neither case is a granted lease ended,
+ * since its job may well be running.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -118,7 +118,7 @@ void health_add_to_task(struct card *card, struct task *task)
     card->vacated |= task->vacate;
 }
 
-/* Leaves a lease's buffer for the card's next order to destroy, whenever that may be. */
+/* Makes the lease's buffer an orphan, which the card's next task destroys, whenever that may be. */
 static bool disown_buffer(struct ledger *ledger, struct lease *lease)
 {
     struct card *card = lease->shares[0].card;
@@ -135,8 +135,8 @@ static bool disown_buffer(struct ledger *ledger, struct lease *lease)
 }
 
 /*
- * Nothing will be seen to come back, so quotas stop counting it. The card itself promises nothing
- * before its next sample, in which whatever is still there is outside use.
+ * Memory cannot be seen to return on a card that does not answer, so quotas stop counting it. The
+ * card promises nothing before its next sample, in which whatever is still there is outside use.
  */
 static void write_off(struct ledger *ledger, struct lease *lease, int slot)
 {

@@ -1,12 +1,12 @@
 /*
  * Leases that hold memory and do little with it. Whatever cannot be seen counts as use.
  *
- * An idle lease is *marked*. Its owner gets a *notice* while it is in a request's way. If the admin
- * has chosen so, one that runs nothing is *ended*, when that is what a request needs to start.
+ * An idle lease is *marked*. Its owner gets a *notice* while it is in a request's way. With
+ * `end_idle_after`, a lease that runs nothing is *ended* if a request needs its memory to start.
  */
 #include "cards.h"
 
-#define LITTLE_USE_DIVISOR 10 /* one part in this many */
+#define LITTLE_USE_DIVISOR 10 /* little use is under a tenth of the lease */
 #define NOTICE_EVERY_MS HOUR_MS
 #define MAX_WAITERS 1000 /* that are counted, from the head of the queue */
 #define MAX_REQUESTS_TO_END_FOR \
@@ -20,7 +20,7 @@ static bool belongs_to(const struct gpu_process *gpu_process, const struct lease
     return lease_holder(lease, gpu_process->pid);
 }
 
-/* Processes that come and go between two samples are in neither, but they draw. */
+/* A process that comes and goes between two samples is in neither, but its draws show. */
 static bool has_drawn_lately(const struct lease *lease, int slot)
 {
     const struct share *share = &lease->shares[slot];
@@ -56,7 +56,7 @@ static bool uses_little_memory(const struct lease *lease)
         bytes += lease->shares[slot].bytes;
         used_bytes += lease->shares[slot].used_bytes;
     }
-    /* A whole card is taken for its cores, and the use of a job that cannot draw may be unknown. */
+    /* A whole card is leased for its cores, and an unheld job's use may be unknown. */
     return used_bytes < bytes / LITTLE_USE_DIVISOR && !lease->request.whole &&
            (used_bytes || !lease->request.unheld);
 }
@@ -147,7 +147,7 @@ static void add_to_loads(struct load *loads, const struct lease *lease, int sign
     }
 }
 
-/* Takes all that can be ended off the cards, then puts back each one that the request can spare. */
+/* Takes every lease that can be ended off the cards, then puts back each one that need not be. */
 static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
 {
     struct load loads[MAX_GPUS];
@@ -167,7 +167,7 @@ static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
     if (!find_placement(ledger, waiter, loads, among, &placement))
         return;
 
-    /* Those that have been warned go back last, so that the choice does not wander. */
+    /* Leases that have been warned are put back last, so that the same ones stay chosen. */
     for (int warned = 0; warned <= 1; warned++) {
         DL_FOREACH (ledger->leases, lease) {
             if (!can_be_ended(lease) || (lease->idle.end_ms || lease->idle.needed_by) != warned)
@@ -199,7 +199,7 @@ static void notify_or_end(struct ledger *ledger, struct lease *lease)
     if (!idle->needed_by) {
         idle->end_ms = 0;
     } else if (!idle->end_ms) {
-        /* Waiters come and go. A recent warning named an earlier time, and still stands. */
+        /* A recent warning named an earlier time and still stands, so it is not repeated. */
         idle->end_ms = ledger->now_ms + ledger->settings.end_idle_after_ms;
         due |= is_long_ago(ledger, idle->warned_ms);
     } else if (ledger->now_ms >= idle->end_ms) {

@@ -31,7 +31,7 @@ bool is_preparing_on(const struct lease *lease, const struct card *card)
     return lease->state == STATE_PREPARING && lease_slot_on(lease, card) >= 0;
 }
 
-/* The driver can refuse memory that it reports free, so a few tries come before the queue. */
+/* The driver can refuse memory that it reports free, so a lease gets a few tries. */
 static void note_failure(struct ledger *ledger, const struct card *card, struct lease *lease,
                          enum failure failure)
 {
@@ -60,7 +60,7 @@ void note_failures(struct ledger *ledger, const struct card *card, const struct 
     }
 }
 
-/* An outsider may have come between the admission and the sample. The latest admitted go back. */
+/* An outsider may have come since the admission. The leases admitted last go back first. */
 void requeue_what_no_longer_fits(struct ledger *ledger, const struct card *card)
 {
     for (struct lease *lease = ledger->in_transit ? ledger->in_transit->prev_pending : NULL,

@@ -1,6 +1,6 @@
 /*
- * Reading a sample against the books: what each lease really uses, what has come back from those
- * that ended, and what is left over and so belongs to outsiders.
+ * Reconciling a sample with the books: what each lease really uses, how much returning memory is
+ * free again, and what is left over as outside use.
  *
  * NVML's figure for the card is trusted. Its figures for processes are not: they may be missing,
  * and may count shared memory twice or not at all. So each process of a lease gets a range.
@@ -12,7 +12,7 @@
 /* A job must be over its lease for this long before it is ended for it. */
 #define OVER_LEASE_GRACE_MS SECOND_MS
 
-/* What a process has drawn for may be unallocated for this long. */
+/* A process may take this long to allocate what it has drawn. */
 #define ALLOCATING_MS (2 * SECOND_MS)
 
 struct range {
@@ -24,8 +24,8 @@ struct reading {
     struct card *card;
     const struct sample *sample;
     struct range leased;  /* what the leases' processes hold */
-    int64_t buffer_bytes; /* what their buffers do */
-    int64_t *left_bytes;  /* for each sighting: what no lease has claimed, or UNKNOWN_BYTES */
+    int64_t buffer_bytes; /* what the leases' buffers hold */
+    int64_t *left_bytes;  /* for each process: what no lease accounts for, or UNKNOWN_BYTES */
 };
 
 static ptrdiff_t find_process(const struct reading *reading, uint32_t pid)
@@ -43,9 +43,9 @@ static void add_range(struct reading *reading, int64_t low, int64_t high)
 }
 
 /*
- * The process told its use exactly, or only an upper bound. Its lower bound says nothing here: it
- * is under that before an allocation that it has drawn for, and after a free that it has yet to
- * tell.
+ * Unseen memory is what NVML shows beyond what the process reported: its exact use, or else its
+ * upper bound. Its lower bound is no help, since the process is below it just before an allocation
+ * and just after a free.
  */
 static void infer_unseen(struct draw *draw, int64_t seen_bytes)
 {
@@ -69,7 +69,7 @@ static void read_job_process(struct reading *reading, struct lease *lease, int s
     draw->most_drawn_bytes = draw->drawn_bytes;
 
     if (index < 0 && draw->listed && quiet && !draw->wants_measure) {
-        /* It has run another program, or is on its way out. */
+        /* The process has called exec(), or is exiting. */
         books_expect_return(reading->ledger, &lease->shares[slot], draw->drawn_bytes);
         *draw = (struct draw){0};
         return;
@@ -121,7 +121,7 @@ static void read_buffer_holder(struct reading *reading, const struct lease *leas
         return;
     }
 
-    /* Whatever it holds beyond its context and its buffers is outside use like anyone's. */
+    /* What the process holds beyond its context and its buffers is outside use. */
     int64_t seen_bytes = reading->sample->processes[index].bytes;
     int64_t context_bytes =
         seen_bytes == UNKNOWN_BYTES ? reserve_bytes : least(seen_bytes, reserve_bytes);
@@ -230,14 +230,16 @@ static void read_leases(struct reading *reading)
         }
         books_checkpoint(ledger, lease);
 
-        /* It draws nothing, so any of its lease may be in use where NVML does not show it. */
+        /*
+         * An unheld job never draws, so all of its lease may be in use where NVML does not show it.
+         */
         const struct share *share = &lease->shares[slot];
         if (lease->request.unheld && !share->used_bytes)
             add_range(reading, 0, share->bytes);
     }
 }
 
-/* Memory comes back in about the order in which it was let go, so the latest are still out. */
+/* Memory returns in about the order in which it was freed, so what lingers is the latest freed. */
 static void attribute_lingering(struct ledger *ledger, struct card *card, int64_t lingering_bytes)
 {
     for (uint64_t before_at = UINT64_MAX;;) {
@@ -257,7 +259,7 @@ static void attribute_lingering(struct ledger *ledger, struct card *card, int64_
             return;
         before_at = share->returning_at;
         if (share->returning_at > card->task_sent_at)
-            continue; /* The sample may be from before it was let go. */
+            continue; /* The sample may be from before it was freed. */
 
         bool given_up = ledger->now_ms - share->returning_ms >= RETURN_MS;
         share->returning_bytes = given_up || lingering_bytes <= NOISE_BYTES
@@ -299,7 +301,7 @@ static bool same_outsiders(const struct card *card, const struct outsider *outsi
     return count == card->outsider_count;
 }
 
-/* Takes over `outsiders`, which has room for every sighting. */
+/* Takes over `outsiders`, which has an entry for each process in the sample. */
 static void list_outsiders(const struct reading *reading, struct outsider *outsiders)
 {
     struct ledger *ledger = reading->ledger;
@@ -313,7 +315,10 @@ static void list_outsiders(const struct reading *reading, struct outsider *outsi
         if (!bytes)
             continue;
 
-        /* A context is off the quota for one who holds a buffer, so also for one who asks. */
+        /*
+         * A buffer holder's context is not charged, so neither is that of one who asks for a
+         * buffer.
+         */
         int64_t charged =
             bytes - (asks_for_buffer(ledger, gpu_process->pid) ? card->traits.context_bytes : 0);
         if (gpu_process->uid == UNKNOWN_UID || !ledger_user(ledger, gpu_process->uid))
@@ -350,7 +355,7 @@ static void read_outside_use(const struct reading *reading)
     struct range rest = {most(0, others_bytes - reading->leased.high),
                          most(0, others_bytes - reading->leased.low)};
 
-    /* What no live process accounts for has a steady level. Above it is memory on its way back. */
+    /* Memory that no live process accounts for has a steady level. Above that, it is returning. */
     int64_t unlisted_bytes = most(0, rest.high - listed_bytes);
     if (!card->returning_bytes || unlisted_bytes < card->unlisted_bytes)
         card->unlisted_bytes = unlisted_bytes;
@@ -370,7 +375,7 @@ bool reconcile_sample(struct ledger *ledger, struct card *card, const struct sam
     struct outsider *outsiders = calloc(sample->process_count + 1, sizeof(*outsiders));
     reading.left_bytes = calloc(sample->process_count + 1, sizeof(*reading.left_bytes));
 
-    /* Without memory the last figures stand until the next sample. */
+    /* If calloc() fails, the last figures stand until the next sample. */
     bool ok = outsiders && reading.left_bytes;
     if (ok) {
         for (size_t i = 0; i < sample->process_count; i++)
@@ -385,7 +390,9 @@ bool reconcile_sample(struct ledger *ledger, struct card *card, const struct sam
     return ok;
 }
 
-/* They cannot be seen to leave a card that does not answer, so they stop counting in quotas. */
+/*
+ * Outsiders cannot be seen to leave a card that does not answer, so they stop counting in quotas.
+ */
 void forget_outsiders(struct ledger *ledger, struct card *card)
 {
     ledger->queue_stale |= card->outsider_count > 0;

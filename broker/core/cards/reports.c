@@ -8,7 +8,7 @@ static void record_buffer(struct ledger *ledger, const struct card *card,
 {
     struct lease *lease = ledger_find(ledger, report->task.make_id);
     if (!lease || lease->buffer != BUFFER_MAKING || lease->shares[0].card != card)
-        return; /* It is an orphan. */
+        return; /* The lease went on without it: see disown_buffer(). */
     lease->buffer = report->failure ? BUFFER_NONE : BUFFER_MADE;
     books_update(ledger, lease);
     lease_finish_if_returned(ledger, lease);
@@ -55,7 +55,7 @@ void ledger_report(struct ledger *ledger, struct card *card, const struct report
     if (report->failure)
         note_failures(ledger, card, report);
 
-    /* Requests that are not settled may have been waiting for this sample. */
+    /* New requests may have been waiting for this sample. */
     if (card->awaited && report->task.sample) {
         card->awaited = false;
         ledger->queue_stale = true;

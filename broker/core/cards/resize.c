@@ -6,7 +6,10 @@ static void set_sizes(struct ledger *ledger, struct lease *lease, const int64_t 
     FOR_EACH_SLOT (slot, lease) {
         struct share *share = &lease->shares[slot];
 
-        /* Its processes keep their margins until they next call, and are not over for that. */
+        /*
+         * Processes keep their margins until their next call, which must not count as over the
+         * lease.
+         */
         share->allowed_bytes = most(share->allowed_bytes, least(share->taken_bytes, share->bytes));
         share->bytes = lease->request.slots[slot].bytes = bytes[slot];
     }
@@ -81,7 +84,7 @@ static bool resize_fits(const struct ledger *ledger, const struct lease *lease,
     FOR_EACH_SLOT (slot, lease)
         fit = fit && fits_card(ledger, lease, slot, call);
 
-    /* A refusal for good says more than one for now. */
+    /* A permanent refusal is the more useful one to report. */
     struct resize_call quota = *call;
     if (call->permanent || fits_quota(ledger, lease, &quota))
         return fit;
@@ -90,7 +93,7 @@ static bool resize_fits(const struct ledger *ledger, const struct lease *lease,
     return false;
 }
 
-/* As for a grant: the answer waits until the memory is held, and an outsider may come first. */
+/* As with a grant, the answer waits until the memory is held. If an outsider wins it, undo. */
 static bool is_held_or_undone(struct ledger *ledger, struct lease *lease, struct resize_call *call)
 {
     bool held = true;

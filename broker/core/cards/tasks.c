@@ -4,7 +4,9 @@
  */
 #include "cards.h"
 
-/* Growing by steps lets a draw in between, and a fresh look at the card before each. */
+/*
+ * The escrow grows in steps, so that a draw can come in between and each step has a fresh sample.
+ */
 #define STEP_BYTES (8 * GIB)
 
 #define FRESH_MS 50
@@ -49,7 +51,7 @@ int64_t ledger_next_task_ms(const struct ledger *ledger, const struct card *card
     if (card->retry_ms > ledger->now_ms)
         return card->retry_ms;
 
-    /* Memory on its way back is looked for at once, then less and less often. */
+    /* Returning memory is looked for at once, and then less and less often. */
     int64_t interval_ms = IDLE_SAMPLE_MS;
     if (card->failed_samples)
         interval_ms = least(RETRY_MS * card->failed_samples, IDLE_SAMPLE_MS);

@@ -1,4 +1,4 @@
-/* Emptying cards for a request that has run out of patience. */
+/* Keeping cards for an overdue request. Leases that end before it is due may still start there. */
 #include "fit.h"
 
 static void mark_kept(struct ledger *ledger, const struct lease *lease, card_set cards,
@@ -38,9 +38,9 @@ static int64_t remove_next_to_end(const struct ledger *ledger, struct load *load
 }
 
 /*
- * Where declared times show when and where the request can start, only those cards drain, and they
- * still take what will be gone by then. Otherwise every card that could take it drains: picking one
- * might pick the one whose job never ends. It returns the cards that could take it.
+ * If declared times show when and where the request can start, only those cards are kept, from that
+ * time. Otherwise every card that could take it is kept from now, since any one of them might have
+ * a job that never ends. Returns the cards that could take it.
  */
 card_set keep_cards(struct ledger *ledger, const struct lease *lease, card_set among)
 {
@@ -49,7 +49,7 @@ card_set keep_cards(struct ledger *ledger, const struct lease *lease, card_set a
 
     compute_loads(ledger, lease, VIEW_NO_LEASES, loads);
     if (!find_placement(ledger, lease, loads, among, &placement))
-        return 0; /* Outsiders are in its way, and draining would not move them. */
+        return 0; /* Outsiders are in its way, and keeping cards would not move them. */
     card_set candidates = cards_that_fit(ledger, lease, loads, among);
 
     compute_loads(ledger, lease, VIEW_NOW, loads);

@@ -20,7 +20,7 @@ bool list_fixes_order(const struct ledger *ledger, const struct request *request
     return request->listed_count == request->count || !list_rises(ledger, request);
 }
 
-/* A caller that sets no variable lists the whole machine, and has expressed no wish by that. */
+/* A caller with no CUDA_VISIBLE_DEVICES lists every card by index, which asks for no order. */
 static bool lists_cards_by_index(const struct ledger *ledger, const struct request *request)
 {
     for (int i = 0; i < request->listed_count; i++)
@@ -56,7 +56,7 @@ static void find_rising_order(const int *keys, int count, int *order)
     }
 }
 
-/* `order[position]` is the slot of the plan whose card belongs there. */
+/* `order[i]` becomes the slot whose card should be the job's device i. */
 static void choose_order(const struct ledger *ledger, const struct lease *lease,
                          const struct placement *placement, int *order)
 {

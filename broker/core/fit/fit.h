@@ -9,8 +9,8 @@
 struct load {
     int64_t capacity_bytes, taken_bytes;
     int leases, exclusive_leases;
-    bool closed; /* it takes nothing now */
-    bool absent; /* the parent has no part of it */
+    bool closed; /* it accepts no lease now */
+    bool absent; /* the request's parent has no share on it */
 };
 
 enum view {
@@ -45,7 +45,7 @@ bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum c
 
 /* card_order.c */
 
-/* Puts the plan's cards in the job's order, unless a size would then not fit its card. */
+/* Puts the placement's cards in the job's order, unless a size would then not fit its card. */
 void order_cards(const struct ledger *ledger, const struct lease *lease, const struct load *loads,
                  struct placement *placement);
 

@@ -1,6 +1,6 @@
 /*
- * Room for a granted lease to have more than it has: a job that bursts, a resize, another context.
- * None of these waits in the queue, so none may take what the queue is keeping for someone.
+ * How much more a granted lease may have: for a job that grows, a resize, or another context. None
+ * of these waits in the queue, so none may take memory that is kept for an overdue request.
  */
 #include "fit.h"
 
@@ -14,7 +14,7 @@ static int64_t unless_kept(uint64_t waiter_id, int64_t free_bytes, struct reason
     return 0;
 }
 
-/* Like the quota's room, this is negative when more than all is taken. */
+/* What the card, or the lease's parent, has left. It is negative if that is overcommitted. */
 int64_t card_growth_bytes(const struct ledger *ledger, const struct lease *lease, int slot,
                           struct reason *reason)
 {
@@ -51,7 +51,7 @@ int64_t quota_growth_bytes(const struct ledger *ledger, const struct lease *leas
                        reason);
 }
 
-/* What stops the job for good, and at how many bytes on this card. */
+/* The limit that the job can never grow past on this card, and its cause. */
 struct reason ceiling_reason(const struct ledger *ledger, const struct lease *lease, int slot)
 {
     const struct share *share = &lease->shares[slot];
@@ -87,9 +87,9 @@ int64_t quota_per_card(const struct ledger *ledger, const struct lease *lease, e
 }
 
 /*
- * Programs size themselves by this, so it rests on nothing that differs between two runs of a
- * command: not on a learned size, on growth, or on other leases. That is why the quota is split
- * evenly, though one card may grow into what the others leave of it.
+ * Programs size themselves by these figures, so they must be the same in every run of a command:
+ * they depend on no estimate, growth or other lease. That is why the quota is split evenly,
+ * although one card may grow into what the others leave of it.
  */
 struct shown_card lease_shown_card(const struct ledger *ledger, const struct lease *lease, int slot)
 {
@@ -124,7 +124,7 @@ int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *leas
                 least(lease->request.max_bytes, share->sums.promised_bytes + free_bytes));
 }
 
-/* What was rightly taken stays allowed until it is given back, whatever has changed since. */
+/* Memory that a job was allowed to grow into stays allowed until it is freed, whatever changes. */
 void note_allowance(const struct ledger *ledger, struct lease *lease, int slot)
 {
     struct share *share = &lease->shares[slot];

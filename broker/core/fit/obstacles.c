@@ -1,4 +1,4 @@
-/* Who is in a waiting request's way. */
+/* Which leases are in a waiting request's way. */
 #include "fit.h"
 
 card_set ledger_cards_for(const struct ledger *ledger, const struct lease *lease)

@@ -3,7 +3,7 @@
 
 #include "fit.h"
 
-/* A context that the process has already made is outside use now, and will be in its room. */
+/* How much of the card's outside use is the process's context, which a reserve would take over. */
 int64_t context_credit(const struct card *card, uint32_t pid, int64_t reserve_bytes)
 {
     for (size_t i = 0; reserve_bytes && i < card->outsider_count; i++) {
@@ -17,8 +17,8 @@ int64_t context_credit(const struct card *card, uint32_t pid, int64_t reserve_by
 }
 
 /*
- * Paused jobs go ahead of new work. One who holds a buffer is not new, and may be who they wait
- * for.
+ * Paused jobs go ahead of new requests. Buffer holders are exempt: a paused job may need their
+ * memory, which they free only after they get more.
  */
 bool yields_to_paused(const struct ledger *ledger, const struct lease *lease)
 {
@@ -63,7 +63,7 @@ static struct load parent_load(const struct ledger *ledger, const struct lease *
 static struct load card_load(const struct ledger *ledger, const struct lease *lease,
                              const struct card *card, enum view view)
 {
-    /* Room that the requester already has would go with its other buffers. */
+    /* On an empty card the requester has no other buffer, and so needs a context reserve. */
     int64_t reserve_bytes = view & VIEW_NO_LEASES && lease->request.kind == KIND_BUFFER
                                 ? card->traits.context_bytes
                                 : context_reserve_needed(ledger, lease, card);
@@ -97,7 +97,7 @@ void compute_loads(const struct ledger *ledger, const struct lease *lease, enum 
                                  : card_load(ledger, lease, &ledger->cards[i], view);
 }
 
-/* What the request could have on the card, or -1 if it cannot go there at all. */
+/* The memory that the request could have on the card, or -1 if it cannot go there at all. */
 static int64_t free_bytes_for(const struct lease *lease, const struct card *card,
                               const struct load *load)
 {
@@ -138,7 +138,7 @@ static struct score score_card(const struct ledger *ledger, const struct load *l
     if (ledger->settings.pack)
         return (struct score){0, free_bytes};
 
-    /* Jobs on one card share its cores, and a program too small to be a job is no rival. */
+    /* Jobs on one card share its cores. An outsider with no more than a context does not count. */
     int64_t busy = loads[number].leases;
     for (size_t i = 0; i < card->outsider_count; i++) {
         int64_t bytes = card->outsiders[i].bytes;
@@ -230,7 +230,7 @@ bool find_placement(const struct ledger *ledger, const struct lease *lease,
     return true;
 }
 
-/* Gives each size the roomiest card left, and describes the first that falls short. */
+/* Gives each share the emptiest card that is left, and describes the first that does not fit. */
 void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum view view,
                     card_set among, struct reason *reason)
 {

@@ -1,7 +1,10 @@
 /* Whether a request fits its user's quota. */
 #include "fit.h"
 
-/* Whole cards have no size until they are chosen, so the quota narrows the choice instead. */
+/*
+ * Whole cards have no size until they are chosen. So this drops the largest from `cards` until any
+ * choice fits in `free_bytes`, and returns the most that the request would then take.
+ */
 static int64_t narrow_whole_cards(const struct ledger *ledger, const struct lease *lease,
                                   int64_t free_bytes, card_set *cards)
 {
@@ -28,7 +31,7 @@ static int64_t narrow_whole_cards(const struct ledger *ledger, const struct leas
     }
 }
 
-/* `cards` comes back as those that the request may be placed on. */
+/* Sets `cards` to those on which the request would be within its quota. */
 bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum counting counting,
                   card_set *cards, struct reason *reason)
 {

@@ -1,6 +1,6 @@
 /*
- * The size of a job that gives none, and the cards that it may have. Both are worked out afresh for
- * as long as the job waits. What was learned only chooses among sizes that could be granted.
+ * The size and the cards for a job that gives no size. Both are chosen again for as long as the job
+ * waits. An estimate only chooses among sizes that could be granted.
  */
 #include <stdlib.h>
 
@@ -9,7 +9,7 @@
 /* Cards of one model differ a little in what they can lease: by less than one part in this. */
 #define LIKE_CARD_PARTS 32
 
-/* What its quota and its own most allow it on each card. */
+/* What the job's quota and --max-mem allow it on each card. */
 static int64_t allowance_bytes(const struct ledger *ledger, const struct lease *lease,
                                enum view view)
 {
@@ -39,8 +39,8 @@ static int64_t largest_bytes(const struct lease *lease, const struct load *loads
 /* What a job is offered when nothing is known of it. */
 struct offer {
     card_set cards;
-    int64_t bytes;      /* that every one of them could give */
-    int64_t most_bytes; /* that the largest could */
+    int64_t bytes;      /* what each of those cards could give */
+    int64_t most_bytes; /* what the largest of them could */
 };
 
 static struct offer make_offer(const struct ledger *ledger, const struct lease *lease,
@@ -77,7 +77,7 @@ static const struct past_run *recall_run(struct lease *lease)
     return run;
 }
 
-/* Those of which outsiders leave less than that. One that is out of service cannot be judged. */
+/* The cards of which outsiders leave less than `bytes`, apart from those out of service. */
 static card_set cards_with_less(const struct load *loads, int card_count, int64_t bytes)
 {
     card_set cards = 0;
@@ -99,13 +99,13 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
     const struct past_run *run = recall_run(lease);
     int64_t proven_bytes = estimate_proven_bytes(lease->estimates[KEY_EXACT]);
     if (proven_bytes > offer.most_bytes)
-        proven_bytes = 0; /* It cannot have that again, so there is nothing to wait for. */
+        proven_bytes = 0; /* No card or quota allows that now, so it is not waited for. */
     int64_t bytes = most(run ? least(run->next_bytes, offer.bytes) : offer.bytes, proven_bytes);
 
     /*
-     * An outsider may never leave, so a first run makes do with half of its offer: on those cards,
-     * or else on smaller ones. Every run keeps to the same cards, wherever a learned size would
-     * fit.
+     * An outsider may never leave, so a first run accepts half of its offer: on the offered cards,
+     * or else on smaller ones. Later runs keep to the same cards, even if their estimate fits
+     * others.
      */
     card_set cards = offer.cards;
     int64_t half_bytes = offer.bytes / 2;

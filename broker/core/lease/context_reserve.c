@@ -1,4 +1,4 @@
-/* The processes that map a buffer, and the room that the broker makes for their contexts. */
+/* The memory that is set aside for the context of each process that maps a buffer. */
 #include "lease.h"
 
 void give_context_reserve(struct lease *lease, struct holder *holder, int64_t reserve_bytes)
@@ -10,8 +10,8 @@ void give_context_reserve(struct lease *lease, struct holder *holder, int64_t re
 }
 
 /*
- * A process has one context on a card, so the room for it passes to its next buffer there. If it
- * has none, the room stays in the share.
+ * A process has one context on a card, so its reserve passes to its next buffer there. If it has no
+ * other buffer, the reserve stays in the share.
  */
 void pass_on_context_reserve(struct ledger *ledger, struct lease *lease, struct holder *holder)
 {

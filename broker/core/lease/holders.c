@@ -1,4 +1,4 @@
-/* The processes of a lease: how they come, and what follows when they go. */
+/* Adding and removing a lease's holders. */
 #include <stdlib.h>
 
 #include "lease.h"

@@ -1,4 +1,4 @@
-/* A lease as it is remembered, and its way back into a ledger. */
+/* A lease in the form in which it is stored, and its way back into a ledger. */
 #include "lease.h"
 
 void lease_image(const struct lease *lease, struct lease_image *image)

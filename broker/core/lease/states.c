@@ -118,7 +118,7 @@ void lease_move(struct ledger *ledger, struct lease *lease, enum state state)
     books_update(ledger, lease);
 }
 
-/* The figures follow every sample, so a small change in them alone is no news. */
+/* The figures change with every sample, so watchers are told only of a large change. */
 void lease_set_reason(struct ledger *ledger, struct lease *lease, const struct reason *reason)
 {
     const struct reason *old = &lease->reason;
@@ -240,7 +240,7 @@ void lease_end(struct ledger *ledger, struct lease *lease, enum outcome outcome)
     lease_finish_if_returned(ledger, lease);
 }
 
-/* Lets no more leases be taken out of it, and ends it once those that it has are over. */
+/* Refuses the lease any more children, and ends it once those that it has are over. */
 void lease_close(struct ledger *ledger, struct lease *lease, enum outcome outcome)
 {
     struct lease *child;

@@ -1,15 +1,15 @@
 /*
- * The order of the queue.
+ * The rank of the waiting requests.
  *
- * Each user has a line of their own: by priority, then what is overdue, then the least declared
- * work, then arrival. Of the lines' heads, the best is first by priority, then by fair share.
+ * Each user's requests are ranked by priority, then overdue first, then least declared work, then
+ * arrival. Among the users' first requests, priority decides, and then fair share.
  *
- * Two rules keep anyone from starving. A request is *overdue* once it has waited `patience`, and
- * those behind it may then not delay it. It is *starving* once it has been its user's oldest for
- * `patience` and been overtaken, and then it goes ahead of everything. Only a user's oldest can
- * starve, so a thousand old requests give their owner no more claim than one.
+ * Two rules prevent starvation. A request is *overdue* once it has waited `patience`, and requests
+ * behind it may then not delay it. It is *starving* once it has been its user's oldest for
+ * `patience` and been overtaken, and then it goes ahead of everything. Only a user's oldest request
+ * can starve, so a thousand old requests give a user no more claim than one.
  *
- * A job that Slurm has scheduled goes before all of these, and is overdue from the start.
+ * A job that Slurm has scheduled goes before all others, and is overdue from the start.
  */
 #include <math.h>
 
@@ -43,7 +43,7 @@ static struct rank rank_of(const struct ledger *ledger, const struct lease *leas
                          .id = lease->id};
 }
 
-/* It takes this much of one card and of its quota at least. With 0, every pass considers it. */
+/* The least that the request needs of one card and of its quota. With 0, no pass skips it. */
 static int64_t min_needed_bytes(const struct ledger *ledger, const struct lease *lease)
 {
     if (lease->is_new || lease->parent || lease->request.slurm_job_id)
@@ -108,7 +108,7 @@ static void note_oldest(const struct ledger *ledger, struct user *user)
     if (oldest->id != user->oldest_id) {
         struct lease *former = ledger_find(ledger, user->oldest_id);
 
-        /* After a restart it has been the oldest for all that anyone knows. */
+        /* After a restart, assume that it has been the oldest since it was submitted. */
         user->oldest_since_ms = user->oldest_id ? ledger->now_ms : oldest->submitted_ms;
         user->oldest_id = oldest->id;
         user->oldest_overtaken = false;

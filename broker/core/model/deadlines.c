@@ -2,10 +2,10 @@
 
 #include "lookup.h"
 
-/* A card that has not delivered by then will not, and the request's own deadline applies again. */
+/* How long past its own deadline a preparing lease waits for its card to deliver. */
 #define PREPARING_GRACE_MS (20 * SECOND_MS)
 
-/* A job that is still there so long after its time has nobody left to end it. */
+/* A job that runs this long past its time has lost its supervisor, so its end is unknown. */
 #define OVERSTAY_MS (5 * MINUTE_MS)
 
 int64_t lease_expiry_ms(const struct lease *lease)

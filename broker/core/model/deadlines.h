@@ -21,7 +21,7 @@ int64_t pause_lapse_ms(const struct lease *lease);
 /* Makes sure that the ledger looks at the lease by the earlier of those two. */
 void lease_plan_expiry(struct ledger *ledger, const struct lease *lease);
 
-/* When it will be over by its declared time, or NEVER if that cannot be told. */
+/* When the lease will be over, going by its declared time. */
 int64_t lease_end_ms(const struct ledger *ledger, const struct lease *lease);
 
 /* The cards that are not kept for an overdue request which is due before this lease ends. */

@@ -25,7 +25,7 @@ struct past_run {
     int64_t ended_ms;
 };
 
-/* What is known of one user's runs of one command. The ledger has it while a lease refers to it. */
+/* One user's runs of one command. The ledger keeps it in memory while a lease refers to it. */
 struct estimate {
     struct estimate_name {
         uint32_t uid;
@@ -36,6 +36,6 @@ struct estimate {
     bool recalled; /* for the store to set, once it has filled in the runs */
 
     int64_t references;
-    struct estimate *prev, *next; /* among those that have none */
+    struct estimate *prev, *next; /* in `ledger->unused_estimates` */
     UT_hash_handle hh;
 };

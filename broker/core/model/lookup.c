@@ -13,7 +13,7 @@ struct lease *ledger_find_slurm_job(const struct ledger *ledger, const struct re
         if (lease->request.slurm_job_id != request->slurm_job_id ||
             lease->request.uid != request->uid)
             continue;
-        /* With no step left, it is what remains of the job's last run before it was requeued. */
+        /* A lease with no supervisor is left over from before Slurm requeued the job. */
         const struct holder *holder;
         DL_SEARCH_SCALAR(lease->holders, holder, supervisor, true);
         if (holder)
@@ -42,7 +42,7 @@ int lease_slot_on(const struct lease *lease, const struct card *card)
     return -1;
 }
 
-/* On any card, if `card` is NULL. */
+/* A buffer other than `lease` that the process holds outside a job. A NULL `card` means any. */
 struct lease *find_other_buffer(const struct ledger *ledger, const struct lease *lease,
                                 uint32_t pid, const struct card *card)
 {

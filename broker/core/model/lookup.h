@@ -10,7 +10,7 @@
 
 #define FOR_EACH_IN_TRANSIT(lease, ledger) DL_FOREACH2 ((ledger)->in_transit, lease, next_pending)
 
-/* Each of a process's places in a lease, oldest first. */
+/* One holder for each lease that the process is in, oldest first. */
 #define FOR_EACH_HOLDER_OF_PID(holder, ledger, its_pid)                                  \
     DL_FOREACH2 ((ledger)->holders_by_pid[(its_pid) % PID_BUCKETS], holder, next_by_pid) \
         if ((holder)->process.pid == (its_pid))
@@ -19,7 +19,7 @@ struct lease *ledger_find(const struct ledger *ledger, uint64_t id);
 struct holder *lease_holder(const struct lease *lease, uint32_t pid);
 bool lease_is_waiting(const struct lease *lease);
 
-/* Which of its shares is on the card, or -1. */
+/* The slot of the lease's share on the card, or -1. */
 int lease_slot_on(const struct lease *lease, const struct card *card);
 
 /* The lease that another step of the same Slurm job supervises, or NULL. */
@@ -34,7 +34,7 @@ static inline struct lease *lease_of_node(const struct wait_node *node)
     return (struct lease *)((const char *)node - offsetof(struct lease, node));
 }
 
-/* The overdue request for which the room in this one's parent, or else in its quota, is kept. */
+/* The id of the overdue request for which this lease's parent, or else its quota, is kept; or 0. */
 static inline uint64_t quota_or_parent_kept_for(const struct ledger *ledger,
                                                 const struct lease *lease)
 {
@@ -54,13 +54,13 @@ static inline uint32_t requester_pid(const struct lease *lease)
     return lease->holders ? lease->holders->process.pid : 0;
 }
 
-/* The share of the lease that this one is taken out of. */
+/* The parent's share on the same card. */
 static inline struct share *parent_share(const struct lease *lease, int slot)
 {
     return &lease->parent->shares[lease_slot_on(lease->parent, lease->shares[slot].card)];
 }
 
-/* What is taken out of a lease on a drained card is part of that lease, which goes on. */
+/* A drained card stays open to the children of its leases, since those leases go on. */
 static inline bool card_is_closed_to(const struct card *card, const struct lease *lease)
 {
     return card->fault[0] && !(lease->parent && card->health == HEALTH_OK);

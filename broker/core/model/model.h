@@ -1,16 +1,21 @@
 /*
  * What the ledger knows. Anyone may read these; only the core writes them, through ledger.h.
+ * docs/concepts.md defines the terms. A card's memory is counted as:
  *
- * The words, for one card:
+ *   usable     the total, less what the driver and the broker itself take
+ *   leasable   usable, less the headroom
+ *   promised   to leases, with the context reserves of buffers' holders
+ *   outside    in use on the card, and in no lease
+ *   available  leasable, less promised and outside
+ *   spent      the part of the promises that has left escrow: buffers, draws, and returning memory
+ *   returning  freed by a lease's processes, and not yet seen to be free on the card
+ *   owed       the rest of the promises, which the broker must hold in escrow
+ *   held       what the broker does hold in escrow
+ *   wanted     what paused jobs wait for, beyond their promises
  *
- *   usable    the total, less what the driver and the broker itself take
- *   leasable  usable, less the headroom
- *   promised  to leases, and to the contexts of buffers' holders
- *   spent     the part of the promises that has left escrow: buffers, draws, and what is returning
- *   owed      the rest of the promises, which the broker must hold
- *   held      what it does hold, in escrow chunks
- *   outside   what is in use on the card and in none of these books
- *   wanted    what paused jobs wait for, beyond their promises
+ * A `slot` is the index of a share in its lease, and so the job's number for that card. A field
+ * that ends in `_ms` is a time or a duration, and one that ends in `_at` is a value of
+ * `ledger->serial`.
  */
 #pragma once
 
@@ -33,7 +38,7 @@ struct settings {
     bool end_over_lease;
 };
 
-/* Quotas. These two are numbered as in broker.proto too. */
+/* Quotas. Both enums are numbered as in broker.proto. */
 
 enum scope {
     SCOPE_BUILT_IN,
@@ -68,22 +73,25 @@ struct user {
 
     int64_t leased_bytes, outside_bytes, wanted_bytes;
     int64_t leases, waiting;
-    int64_t all_leases, processes; /* with those inside other leases, which quotas leave out */
+    int64_t all_leases, processes;       /* with child leases, which quotas do not count */
     int64_t pinned_bytes, pinned_leases; /* for one search for deadlock */
 
     double usage; /* byte-milliseconds, decayed up to `usage_ms` */
     int64_t usage_ms;
 
-    /* Their oldest waiting request: since when it has been that, and whether one has passed it. */
+    /*
+     * The user's oldest waiting request, since when it has been that, and whether a younger request
+     * has been admitted meanwhile.
+     */
     uint64_t oldest_id;
     int64_t oldest_since_ms;
     bool oldest_overtaken;
 
-    struct wait_node *wait_tree; /* their waiting requests */
+    struct wait_node *wait_tree; /* the user's waiting requests */
 
     /* For one pass over the queue. */
-    struct wait_node *head;  /* the next of them to consider */
-    uint64_t quota_kept_for; /* the overdue request that their quota is kept for */
+    struct wait_node *head;  /* the user's next request to consider */
+    uint64_t quota_kept_for; /* the overdue request that the quota is kept for */
     double weighted_usage;
 
     struct user *next;
@@ -100,7 +108,7 @@ struct card_spec {
     bool own_all;
 };
 
-/* What the card's worker has found out about it. It can learn more later, when there is room. */
+/* What the card's worker has found out. The size of a context is a guess until it is measured. */
 struct card_traits {
     int64_t usable_bytes;
     int64_t context_bytes;
@@ -136,44 +144,48 @@ struct card {
     char fault[200]; /* why nothing can be granted on it now, or empty */
     char last_error[200];
 
-    /* Kept by health.c, as is `fault`. */
+    /* Kept by cards/health.c, as is `fault`. */
     enum health health;
     struct withdrawal withdrawal;
     char unreadable[200];   /* why the last sample failed */
     int64_t failed_samples; /* in a row */
     int driver_errors;      /* in a row */
     bool hung, vacated;
-    uint64_t *orphan_ids; /* buffers that are still to be destroyed, and no longer any lease's */
+    uint64_t
+        *orphan_ids; /* buffers still to be destroyed, whose leases have gone on without them */
     size_t orphan_count;
 
-    /* Sums over its leases, kept by books.c. */
+    /* Sums over its leases, kept by books/sums.c. */
     int64_t promised_bytes, context_reserve_bytes, spent_bytes, owed_bytes, extra_margin_bytes,
         returning_bytes;
     int64_t wanted_bytes;
     int leases, exclusive_leases;
-    int64_t returning_ms; /* when memory was last let go */
+    int64_t returning_ms; /* when a lease last freed memory here */
 
     /* From the last sample. */
     int64_t outside_bytes;
-    int64_t unlisted_bytes; /* the steady part of that which NVML puts down to no live process */
+    int64_t unlisted_bytes; /* the steady part of outside use that no listed process explains */
     struct outsider *outsiders;
     size_t outsider_count;
     int64_t sampled_ms;
     uint64_t sampled_at, activity_at;
-    int64_t activity_ms; /* when it was last asked who had worked */
+    int64_t activity_ms; /* when NVML was last asked which processes had run kernels */
 
-    /* Its worker has one order at a time. */
+    /* Its worker has one task at a time. */
     int64_t held_bytes;
-    int64_t conceded_bytes; /* the outside use that it holds that much less for */
+    int64_t conceded_bytes; /* see escrow_concede() */
     bool busy;
     uint64_t task_sent_at, reported_at;
     int64_t task_hold_bytes, task_sent_ms;
     uint64_t sample_wanted_at;
-    bool awaited;         /* a request is not settled until that sample comes */
-    int64_t failed_tasks; /* failures in a row */
-    int64_t retry_ms;     /* no growth before this, after one */
+    bool awaited;         /* a new request is not confirmed until that sample comes */
+    int64_t failed_tasks; /* in a row */
+    int64_t retry_ms;     /* after a failed task, the escrow does not grow before this */
 
-    /* For one pass over the queue: only what ends by `kept_from_ms` may start here. */
+    /*
+     * Set by each pass over the queue. From `kept_from_ms` the card is kept for the overdue request
+     * `kept_for`, so only a lease that ends by then may start here.
+     */
     int64_t kept_from_ms;
     uint64_t kept_for;
 };
@@ -197,7 +209,7 @@ struct request {
         card_set allowed;
     } slots[MAX_LEASE_GPUS];
     int8_t listed[MAX_GPUS]; /* the cards' numbers as the caller listed them, or NOT_A_CARD */
-    int listed_count;        /* 0 if it wants only one */
+    int listed_count;        /* 0 for a request for one card */
     bool whole, unheld;
     int64_t wait_ms; /* or NEVER */
     int64_t time_ms; /* or 0 */
@@ -212,16 +224,16 @@ struct request {
     int64_t learned_peak_bytes;
 };
 
-/* One process's position on one card, as DrawRequest gives it. */
+/* One process's use of one card, as DrawRequest gives it. */
 struct memory_use {
     int64_t used_bytes, managed_bytes, shared_bytes, peak_bytes, more_bytes, paused_bytes;
     uint32_t contexts;
     bool more_context;
 };
 
-/* A refusal of memory that a job has not got past. */
+/* A refusal of memory that a job has not recovered from. */
 struct shortfall {
-    struct reason reason; /* it has no cause if there is none */
+    struct reason reason; /* with no cause if there is no refusal */
     uint32_t pid;
     int64_t refused_ms;
     uint64_t refused_at;
@@ -234,25 +246,24 @@ struct draw {
     bool reported;        /* since this broker started */
     bool unknown;         /* it holds memory from before a restart, and how much is not known */
     bool listed;          /* NVML has shown it */
-    bool wants_measure;   /* it is waiting, so `position` is exact */
+    bool wants_measure;   /* it is waiting for a sample, so `use` is exact */
     int64_t unseen_bytes; /* contexts, and what only NVML shows */
     int64_t drawn_bytes;  /* counted against the lease: use, unseen and margin */
-    int64_t extra_margin_bytes; /* let go beyond that, for a process that the driver refused */
+    int64_t extra_margin_bytes; /* freed on top of that, for a process that the driver refused */
     int64_t low_bytes, high_bytes;
     int64_t in_use_bytes;     /* the best figure for what it really holds */
     int64_t measured_bytes;   /* the least that the last sample proves it holds */
     int64_t most_drawn_bytes; /* since the last sample */
     uint64_t changed_at;
     int64_t heard_ms;
-    bool deadlocked; /* its pause is over, and it has yet to hear why */
+    bool deadlocked; /* its pause was ended as a deadlock, and it has not been told yet */
     struct shortfall shortfall;
 };
 
 struct holder {
     struct process process;
     bool supervisor;
-    int64_t context_reserve_bytes; /* for its context, if it holds a buffer and no other lease has
-                                      that room */
+    int64_t context_reserve_bytes; /* if it holds a buffer, and has no reserve in another lease */
     struct lease *lease;
     struct holder *prev, *next;
     struct holder *prev_by_pid, *next_by_pid; /* in `ledger->holders_by_pid` */
@@ -269,19 +280,19 @@ struct sums {
 struct share {
     struct card *card; /* NULL until placed */
     int64_t bytes;
-    int64_t context_reserve_bytes; /* for the contexts of a buffer's holders */
-    int64_t unjoined_bytes;        /* held by a job's descendants that never drew */
+    int64_t context_reserve_bytes; /* the sum over a buffer's holders */
+    int64_t unjoined_bytes;        /* held by descendants of the job that never joined it */
 
-    /* Let go by its processes, and not yet seen to be back with the driver. */
+    /* Freed by its processes, and not yet seen to be free on the card. */
     int64_t returning_bytes, returning_ms;
     uint64_t returning_at;
-    int64_t allowed_bytes; /* more than `bytes` while it holds what it was let grow into */
+    int64_t allowed_bytes; /* more than `bytes` while the job holds memory that it grew into */
     int64_t over_since_ms; /* or NEVER */
 
-    /* The most that one process has needed together with what the others had drawn, margins too. */
+    /* The largest sum so far of one process's need and the others' draws, with their margins. */
     int64_t peak_demand_bytes;
 
-    /* Kept by books.c. */
+    /* Kept by books/sums.c. */
     int64_t taken_bytes, used_bytes, peak_bytes;
     int64_t children_wanted_bytes;
     struct sums sums;
@@ -295,23 +306,23 @@ enum buffer_stage {
 };
 
 enum change {
-    CHANGED_VIEW = 1 << 0,      /* those who watch it should hear */
+    CHANGED_VIEW = 1 << 0,      /* clients that watch it should be told */
     CHANGED_RECORD = 1 << 1,    /* it should be stored */
     CHANGED_DECISION = 1 << 2,  /* it should be logged */
-    CHANGED_SUBMITTED = 1 << 3, /* these two are void unless they are stored */
+    CHANGED_SUBMITTED = 1 << 3, /* a submission or a grant is revoked if it cannot be stored */
     CHANGED_GRANTED = 1 << 4,
-    CHANGED_ESTIMATES = 1 << 5, /* it taught them something, which should be stored */
+    CHANGED_ESTIMATES = 1 << 5, /* its estimates have a new run, which should be stored */
     CHANGED_SIZE = 1 << 6,      /* it was resized, which should be logged */
     CHANGED_IDLE = 1 << 7,      /* its owner is due a notice, which should be logged */
 };
 
-/* What a lease has had since its grant, over all its cards. */
+/* Memory times time since a lease's grant, over all its cards. */
 struct meter {
     double leased_mib_s, used_mib_s;
     int64_t until_ms;
 };
 
-/* Kept by idle.c. Each moment is 0 if there is none. */
+/* Kept by cards/idle.c. Each moment is 0 if there is none. */
 struct idleness {
     int64_t worked_ms, filled_ms; /* when it last ran anything, and last used much of its memory */
     int64_t since_ms;             /* while it is marked */
@@ -336,7 +347,7 @@ struct lease {
 
     int64_t submitted_ms, granted_ms, ended_ms;
     uint64_t submitted_at, admitted_at;
-    bool confirmed; /* its reason rests on fresh figures, and may be given as the answer */
+    bool confirmed; /* its reason for waiting rests on fresh samples, so its client may be told */
     int failures;   /* of the driver, while preparing it */
     int64_t not_before_ms;
 
@@ -345,11 +356,12 @@ struct lease {
     struct lease *parent, *children, *prev_sibling, *next_sibling;
 
     struct wait_node node;
-    bool is_new;                /* it is among `ledger->newcomers` */
-    uint64_t kept_for, kept_at; /* the overdue child that its room is kept for, and by which pass */
+    bool is_new; /* it is among `ledger->new_requests` */
+    uint64_t kept_for,
+        kept_at; /* the overdue child that its memory is kept for, and by which pass */
 
     struct estimate *estimates[KEY_COUNT]; /* NULL for an empty key */
-    card_set too_small; /* for an automatic size: its program would see less there than elsewhere */
+    card_set too_small; /* cards on which an automatic size would be smaller than elsewhere */
     bool succeeded;
     bool paused;
     struct shortfall shortfall; /* of a buffer, or of a process that has left */
@@ -364,7 +376,7 @@ struct lease {
     unsigned changes;
     struct lease *prev_changed, *next_changed;
     struct lease *prev, *next; /* in the queue, or among the leases that have promises */
-    struct lease *prev_pending, *next_pending; /* among the newcomers, or those in transit */
+    struct lease *prev_pending, *next_pending; /* in `new_requests` or `in_transit` */
     UT_hash_handle hh;
 
     struct share shares[];
@@ -378,7 +390,7 @@ struct ledger {
     struct settings settings;
     int64_t now_ms;
 
-    /* Counts events, to tell which of two came first. Fields that end in `_at` hold its values. */
+    /* Counts events, to tell which of two came first. */
     uint64_t serial;
     uint64_t last_id;
 
@@ -391,25 +403,25 @@ struct ledger {
     double typical_lease_ms;
 
     struct lease *by_id;
-    struct lease *queue;        /* waiting, by position as of the last roll call, then by arrival */
-    struct lease *new_requests; /* those of them that have yet to be given a settled reason */
+    struct lease *queue;        /* waiting, by position at the last full scan, then by arrival */
+    struct lease *new_requests; /* waiting, and not yet confirmed */
     struct lease *leases;       /* preparing, granted or releasing */
-    struct lease *in_transit;   /* those of them that are not granted */
+    struct lease *in_transit;   /* preparing or releasing */
     struct lease *changed;
     int64_t waiting;
     int64_t next_expiry_ms; /* no lease expires and no pause lapses before this */
 
     struct estimate *estimates, *unused_estimates;
-    uint64_t pauses; /* that jobs have begun, for want of room to grow */
+    uint64_t pauses; /* how many pauses jobs have begun */
 
-    bool queue_stale;   /* a pass over it may now go differently */
-    bool recheck_queue; /* some of it may have become impossible */
+    bool queue_stale;   /* another pass may give another result */
+    bool recheck_queue; /* some waiting requests may have become impossible */
     bool idle_stale;
     uint64_t pass_at;
     int64_t next_pass_ms;
-    int64_t full_scan_ms, next_full_scan_ms; /* the last, and when another is wanted */
+    int64_t full_scan_ms, next_full_scan_ms; /* the last one, and when the next is wanted */
 
-    struct lease **stuck; /* room for every lease, so that a search for deadlock cannot fail */
+    struct lease **stuck; /* can hold every lease, so that a search for deadlock cannot fail */
     size_t stuck_capacity;
     struct holder *holders_by_pid[PID_BUCKETS];
 };

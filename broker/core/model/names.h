@@ -1,4 +1,6 @@
-/* The core's things by name. Each list ends with NULL. */
+/*
+ * The names of the core's enums, as the database and the log spell them. Each list ends with NULL.
+ */
 #pragma once
 
 #include "model.h"

@@ -1,11 +1,11 @@
-/* What the core asks of a card's worker, and what the worker answers. */
+/* What the core asks of a card's worker, and what the worker reports. */
 #pragma once
 
 #include "model.h"
 
 enum {
     MAX_ANCESTORS = 24,
-    MAX_DESTROYS = 32, /* in one order */
+    MAX_DESTROYS = 32, /* in one task */
 };
 
 /* Carried out in the order of its fields. */
@@ -13,7 +13,7 @@ struct task {
     uint64_t destroy_ids[MAX_DESTROYS]; /* buffers, by lease */
     int destroy_count;
     bool vacate;      /* keep nothing on the card, not even a context */
-    bool may_measure; /* nobody would miss the memory that a context takes for a moment */
+    bool may_measure; /* no lease needs the memory that a trial context takes for a moment */
     bool probe;       /* make the smallest buffer and destroy it, to see whether the driver works */
     uint64_t make_id; /* or 0 */
     int64_t make_bytes;
@@ -51,5 +51,5 @@ struct report {
     enum failure failure; /* in the probe or the buffer if there was one, else in the escrow */
     bool faulty;          /* the card cannot be used or sampled */
     char error[200];      /* for either */
-    struct sample sample; /* if it was ordered, and the card is not faulty */
+    struct sample sample; /* if the task asked for one, and the card is not faulty */
 };

@@ -1,4 +1,4 @@
-/* The core's vocabulary: the kinds and states of a lease, and the reasons for what befalls it. */
+/* The core's enums, and the reason that goes with each decision. */
 #pragma once
 
 #include <stdint.h>
@@ -13,13 +13,13 @@ struct card;
 #define NO_GROUP UINT32_MAX
 #define CHUNK_BYTES (32 * MIB)
 
-/* A bit for each place in the ledger's array of cards. */
+/* A bit for each index in the ledger's array of cards. */
 typedef uint64_t card_set;
 #define CARD_BIT(number) (UINT64_C(1) << (number))
 #define ALL_CARDS UINT64_MAX
 #define NOT_A_CARD (-1)
 
-/* These six have the numbers that broker.proto gives them. */
+/* These six enums are numbered as in broker.proto, where CAUSE_KEPT is CAUSE_DRAINING. */
 
 enum kind {
     KIND_BUFFER = 1,
@@ -91,8 +91,8 @@ struct reason {
     enum cause cause;
     int64_t requested, limit, available;
     const struct card *card; /* the one that falls short, if any */
-    int slot;                /* which of the request's sizes it falls short of */
-    uint32_t id;             /* the group with the ceiling, or who forced the release */
+    int slot;                /* which of the request's shares the card falls short of */
+    uint32_t id;             /* the group with the limit, or the user who forced the release */
     uint64_t lease_id;       /* the request that memory is being kept for */
 };
 

@@ -16,8 +16,7 @@ int rank_compare(const struct rank *a, const struct rank *b)
     return 0;
 }
 
-/* The highest is the root. It looks random, which balances the tree, and is the same in each run.
- */
+/* A hash of the id: it balances the tree as a random number would, and is the same in every run. */
 static uint64_t heap_priority(const struct wait_node *node)
 {
     uint64_t bits = node->rank.id * UINT64_C(0x9e3779b97f4a7c15);

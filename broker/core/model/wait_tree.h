@@ -1,6 +1,6 @@
 /*
- * One user's waiting requests, in the order in which they may go. It is a treap whose nodes sum up
- * those below them, so the next request that could fit is found without a look at the others.
+ * One user's waiting requests, by rank. It is a treap in which each node has sums over its subtree,
+ * so the next request that could fit is found without visiting the others.
  */
 #pragma once
 
@@ -18,9 +18,9 @@ struct rank {
 
 struct wait_node {
     struct rank rank;
-    int64_t bytes; /* it cannot start with less room than this */
+    int64_t bytes; /* the request cannot start with less free memory than this */
 
-    /* Kept by line.c. The figures are over this place and all that are below it. */
+    /* Kept by wait_tree.c. The figures are over the node's subtree. */
     struct wait_node *left, *right;
     int64_t min_bytes;
     uint64_t oldest_id;
@@ -28,7 +28,7 @@ struct wait_node {
     bool any_overdue;
 };
 
-/* Those that need no more room than this, and with `overdue` those that are overdue too. */
+/* Lets through the requests that need at most `free_bytes`, and with `overdue` all overdue ones. */
 struct skip_filter {
     int64_t free_bytes;
     bool overdue;
@@ -36,15 +36,15 @@ struct skip_filter {
 
 int rank_compare(const struct rank *a, const struct rank *b);
 
-/* Its rank and bytes must not change until it is removed. */
+/* A node's rank and bytes must not change while it is in the tree. */
 void wait_tree_insert(struct wait_node **tree, struct wait_node *node);
 void wait_tree_remove(struct wait_node **tree, struct wait_node *node);
 
-/* The first that comes after `after`, which may be NULL, and passes the sieve. */
+/* The first node that ranks after `after`, which may be NULL, and passes the filter. */
 struct wait_node *wait_tree_next(struct wait_node *tree, const struct rank *after,
                                  struct skip_filter filter);
 
-/* The length of the front part of the line, for all of which `is_ahead` holds. */
+/* Counts the nodes for which `is_ahead` holds. They must be the first in rank. */
 uint32_t wait_tree_count_ahead(const struct wait_node *tree,
                                bool (*is_ahead)(const struct wait_node *, const void *),
                                const void *context);

@@ -1,4 +1,4 @@
-/* The door: what may join the queue, and what could never be granted and is refused at once. */
+/* Taking a request into the queue, or refusing it at once if it could never be granted. */
 #include "queue.h"
 
 static bool exceeds(struct reason *reason, enum cause cause, int64_t requested, int64_t limit)
@@ -14,7 +14,7 @@ static bool time_is_allowed(const struct ledger *ledger, struct lease *lease, st
     struct request *request = &lease->request;
     int64_t limit_ms = lease->user->limits[FIELD_TIME].value;
     if (request->kind == KIND_BUFFER)
-        return true; /* Nothing could take it back. */
+        return true; /* A buffer cannot be taken back, so it has no time limit. */
     if (request->kind == KIND_RESERVATION)
         limit_ms = least(limit_ms, ledger->settings.max_reservation_ms);
 
@@ -44,7 +44,7 @@ static bool is_possible(struct ledger *ledger, struct lease *lease, struct reaso
         return false;
     }
 
-    /* A quota can rest on groups, and after a restart those are looked up again. */
+    /* A quota can depend on the user's groups, which are not known just after a restart. */
     if (!lease->user->groups || lease->request.slurm_job_id)
         return true;
     int64_t highest = lease->request.kind == KIND_BUFFER && lease->parent
@@ -72,7 +72,7 @@ void refuse_impossible_requests(struct ledger *ledger)
         refuse_if_impossible(ledger, lease);
 }
 
-/* What was admitted under old rules or settings, and is not yet granted, is judged by the new. */
+/* Leases that are admitted and not yet granted must be judged again by new rules or settings. */
 void requeue_preparing_leases(struct ledger *ledger)
 {
     struct lease *lease;
@@ -91,7 +91,7 @@ static int64_t buffer_bytes(const struct ledger *ledger, int64_t bytes)
     return bytes;
 }
 
-/* Whether the job would have room for the buffer, beside all that it has, if others made way. */
+/* Whether the job could grow enough for the buffer if other leases made way. */
 static bool could_grow_by(const struct ledger *ledger, const struct lease *job,
                           const struct request *buffer)
 {
@@ -115,7 +115,7 @@ static struct request normalise(const struct ledger *ledger, const struct reques
         request.slots[0].bytes = buffer_bytes(ledger, request.slots[0].bytes);
         request.time_ms = 0;
         if (parent && !could_grow_by(ledger, parent, &request))
-            request.wait_ms = 0; /* It would be waiting for its own job. */
+            request.wait_ms = 0; /* Only its own job could free the memory. */
     }
     if (parent && request.count == 0) {
         request.count = parent->request.count;
@@ -141,7 +141,7 @@ struct lease *ledger_submit(struct ledger *ledger, const struct request *request
         return NULL;
     }
 
-    /* Saying nothing means "as usual", which for some users is below zero. */
+    /* No priority means the default, which is below zero if the user's quota is. */
     if (!request->priority)
         lease->request.priority = (int32_t)least(0, lease->user->limits[FIELD_PRIORITY].value);
     refuse_if_impossible(ledger, lease);

@@ -1,10 +1,11 @@
 /*
- * Holders that wait for memory which only they could free: paused jobs, and threads that hold a
- * buffer and ask for another.
+ * Finding holders that wait for memory which only they could free: paused jobs, and threads that
+ * hold a buffer and ask for another.
  *
- * All of them start out *stuck*, and what they hold is *pinned*. Every other lease, and every
- * outsider, is taken to leave some day. A waiter that fits beside what is pinned will then go on,
- * and unpins its own. Whoever is left when no more can is in a deadlock, or behind one.
+ * All such waiters start out *stuck*, and the leases that they hold are *pinned*. Every other
+ * lease, and every outsider, is assumed to leave some day. A waiter that fits beside the pinned
+ * leases can then proceed, which unpins its own. The waiters that remain are in a deadlock, or
+ * behind one.
  */
 #include "queue.h"
 
@@ -31,7 +32,7 @@ static bool waits_while_holding(const struct ledger *ledger, const struct lease 
     return false;
 }
 
-/* Lists them in `ledger->stuck`. */
+/* Lists the waiters in `ledger->stuck`, and returns their number. */
 static size_t find_waiters(struct ledger *ledger)
 {
     size_t count = 0;
@@ -95,7 +96,9 @@ static bool could_start(const struct ledger *ledger, const struct lease *waiter,
            find_placement(ledger, waiter, loads, among & open, &placement);
 }
 
-/* What is kept for an overdue request is kept for ever, if that request needs what is pinned. */
+/*
+ * Memory that is kept for an overdue request is kept for ever if that request needs pinned memory.
+ */
 static bool is_kept_for_ever(const struct ledger *ledger, const struct lease *waiter, uint64_t id)
 {
     const struct lease *overdue = ledger_find(ledger, id);
@@ -144,7 +147,7 @@ static bool could_proceed(const struct ledger *ledger, const struct lease *waite
     return !waiter->booked_wanted_bytes || quota_would_allow(ledger, waiter);
 }
 
-/* Leaves those that are stuck at the front of the list, and gives their number. */
+/* Leaves the waiters that are stuck at the front of the list, and returns their number. */
 static size_t remove_unstuck(struct ledger *ledger, size_t count)
 {
     for (size_t before = 0; count && count != before;) {
@@ -169,7 +172,7 @@ static card_set cards_awaited(const struct ledger *ledger, const struct lease *w
     return cards;
 }
 
-/* Refusing one who is only behind a deadlock would free nothing that the others wait for. */
+/* Refusing a waiter that is only behind a deadlock would free nothing that the others need. */
 static bool holds_any_of(const struct ledger *ledger, const struct lease *waiter, card_set cards)
 {
     const struct lease *lease;

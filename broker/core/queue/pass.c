@@ -1,10 +1,12 @@
 /*
- * One pass over the queue, in its order: what fits is admitted, and the rest learn why not.
+ * One pass over the queue, by rank: requests that fit are admitted, and the rest are given a
+ * reason.
  *
- * A *roll call* visits every request. It brings positions and reasons up to date, and sees who has
- * become overdue, timed out or deadlocked. Every pass over a short queue is one. A long queue has
- * one only now and then, and in between a pass skips the requests that it could do nothing about.
- * So it admits just what a roll call would, at a cost that hardly grows with the queue.
+ * A *full scan* is a pass that visits every request. It updates positions and reasons, and finds
+ * the requests that have become overdue, timed out or deadlocked. Every pass over a short queue is
+ * a full scan. A long queue has one only now and then, and the passes in between skip the requests
+ * that cannot fit. Such a pass admits just what a full scan would, at a cost that hardly grows with
+ * the queue.
  */
 #include <stdlib.h>
 
@@ -12,7 +14,7 @@
 
 enum {
     SHORT_QUEUE = 64,
-    SCANNED_REQUESTS_PER_MS = 10, /* so 10,000 requests are called once a second */
+    SCANNED_REQUESTS_PER_MS = 10, /* so 10,000 requests are scanned once a second */
     MAX_KEPT_FOR = 64,            /* overdue requests that one card is kept for at a time */
 };
 
@@ -28,7 +30,7 @@ static bool accepts_leases(const struct ledger *ledger, const struct card *card)
     return card->kept_from_ms > ledger->now_ms;
 }
 
-/* Those that another overdue request could still change anything about. */
+/* The cards that could still be kept for another overdue request. */
 static card_set keepable_cards(const struct pass *pass)
 {
     card_set cards = 0;
@@ -48,7 +50,7 @@ static void keep_cards_for(struct pass *pass, const struct lease *lease, card_se
         pass->kept_for_count[i] += (candidates & CARD_BIT(i)) != 0;
 }
 
-/* An overdue request that waits for its quota holds back only those that share that quota. */
+/* An overdue request that waits for a quota holds back only the users who share that quota. */
 static void keep_quota_for(struct ledger *ledger, const struct lease *lease,
                            const struct reason *reason)
 {
@@ -61,7 +63,7 @@ static void keep_quota_for(struct ledger *ledger, const struct lease *lease,
     }
 }
 
-/* Nothing that is leased or queued is to blame when outside use alone fills the quota. */
+/* False if outside use alone leaves too little of the quota: holding others back would not help. */
 static bool leases_fill_quota(const struct ledger *ledger, const struct lease *lease,
                               const struct reason *reason)
 {
@@ -89,7 +91,7 @@ static void explain_lack_of_memory(const struct ledger *ledger, const struct lea
     struct placement placement;
     explain_misfit(ledger, lease, VIEW_NOW, among, reason);
     if (!reason->card) {
-        /* It fits, so the cards are being kept for another. */
+        /* It fits, so the cards are kept for an overdue request. */
         fits_in_view(ledger, lease, VIEW_NOW, among, &placement);
         card_set open = cards_open_to(ledger, lease);
         *reason = (struct reason){.cause = CAUSE_KEPT};
@@ -110,7 +112,7 @@ static void explain_lack_of_memory(const struct ledger *ledger, const struct lea
     }
 }
 
-/* Admits it, or says why not and, if it is overdue, keeps those behind it out of its way. */
+/* Admits the request, or gives the reason why not and, if it is overdue, keeps memory for it. */
 static bool try_to_admit(struct pass *pass, struct lease *lease, struct reason *reason)
 {
     struct ledger *ledger = pass->ledger;
@@ -152,7 +154,7 @@ static bool try_to_admit(struct pass *pass, struct lease *lease, struct reason *
     return false;
 }
 
-/* Room only shrinks during a pass, so what this leaves out stays out. */
+/* Free memory only shrinks during a pass, so a request that is skipped cannot come to fit. */
 static struct skip_filter filter_for(const struct pass *pass, const struct user *user)
 {
     const struct ledger *ledger = pass->ledger;
@@ -185,7 +187,7 @@ static struct lease *best_head(const struct ledger *ledger)
     return best ? lease_of_node(best) : NULL;
 }
 
-/* Far back in a long queue, a few places more or less are no news. */
+/* Far back in a long queue, watchers are not told of a move of a few places. */
 static void set_position(struct ledger *ledger, struct lease *lease, uint32_t position)
 {
     lease->position = position;

@@ -1,10 +1,10 @@
 /*
- * When "it must wait" is the answer, and when the wait is over. The figures behind a first refusal
- * may be a second old, so a request is *settled* only once they have been read again.
+ * Telling a request that it must wait, and timing its wait out. The samples behind a first "no" may
+ * be a second old, so a request is *confirmed* as waiting only once the cards have been read again.
  */
 #include "queue.h"
 
-/* A card that takes longer than this to answer is judged by what it said last. */
+/* A card that takes longer than this to answer is judged by its last sample. */
 #define CONFIRM_MS (2 * SECOND_MS)
 
 static bool figures_are_fresh(struct ledger *ledger, const struct lease *lease)
@@ -23,7 +23,7 @@ static bool figures_are_fresh(struct ledger *ledger, const struct lease *lease)
     return fresh;
 }
 
-/* One who releases a lease and asks again without waiting should not be told that it is in use. */
+/* A client that releases a lease and at once asks again must not be told that the card is busy. */
 static bool memory_is_on_its_way(const struct ledger *ledger, const struct lease *lease)
 {
     card_set allowed = 0;

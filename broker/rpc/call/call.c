@@ -1,4 +1,4 @@
-/* A call's outcome, and its way onto the wire. */
+/* A call's outcome, and packing it as a reply. */
 #include "call.h"
 
 #include <stdarg.h>

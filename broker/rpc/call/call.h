@@ -1,7 +1,7 @@
 /*
  * One call, from its arrival to its reply. A method has two halves, on either side of the turn's
- * commit: `act` may change things, and `answer` may only tell. So nothing is promised that has not
- * been stored.
+ * commit: `act` may change the ledger, and `answer` may only read it. So no reply promises anything
+ * that has not been stored.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ struct call;
 typedef bool step_fn(struct broker *broker, struct call *call);
 
 struct call {
-    struct nng_msg *message; /* its header is the way back */
+    struct nng_msg *message; /* its header routes the reply */
     int64_t message_bytes;
     struct caller caller;
     const struct method *method;
@@ -49,7 +49,7 @@ struct call {
     struct call *prev_parked, *next_parked;
 };
 
-/* These settle the call's outcome, and return true so that a step can end with one. */
+/* These set the call's outcome, and return true so that a step can end with one. */
 bool call_fail(struct call *call, PB(Code) code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool call_fail_in_store(struct broker *broker, struct call *call);

@@ -1,4 +1,4 @@
-/* The most that one user may have of the daemon, whatever their quota. See docs/security.md. */
+/* The limits on each user's use of the daemon, whatever their quota. See docs/security.md. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +16,6 @@ enum {
 struct call;
 struct user;
 
-/* If not, the call is failed. */
+/* These fail the call when they return false. */
 bool may_ask_for_a_lease(struct call *call, const struct user *user);
 bool may_add_a_process(struct call *call, const struct user *user);

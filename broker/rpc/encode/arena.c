@@ -63,7 +63,7 @@ bool arena_append(struct arena *arena, size_t *count, void *array, void *item)
     void **items;
     memcpy(&items, array, sizeof(items));
 
-    /* The room is the count rounded up to a power of two. */
+    /* The capacity is the count rounded up to a power of two. */
     if (item && (*count & (*count - 1)) == 0) {
         void **more = arena_take(arena, (*count ? 2 * *count : 1) * sizeof(void *));
         if (!more)

@@ -1,5 +1,6 @@
-/* Memory for building one response, all freed at once. What allocates returns NULL or false if it
- * cannot. */
+/*
+ * Memory for one response, all freed at once. Each function returns NULL or false if it runs out.
+ */
 #pragma once
 
 #include <stdbool.h>

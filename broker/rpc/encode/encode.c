@@ -112,7 +112,7 @@ static bool encode_idle(const struct ledger *ledger, struct arena *arena, const 
     return idle->message;
 }
 
-/* What is true only of a lease that the ledger still has. */
+/* Adds what is known only while the ledger has the lease. */
 static bool add_live_parts(const struct broker *broker, struct arena *arena,
                            const struct lease *lease, const struct caller *caller,
                            PB(Lease) *message)

@@ -1,4 +1,4 @@
-/* The ledger's things as messages. Each returns NULL or false when memory runs out. */
+/* The ledger's structs as messages. Each function returns NULL or false when memory runs out. */
 #pragma once
 
 #include "arena.h"
@@ -17,8 +17,7 @@ PB(Gpu) *encode_skipped_card(struct arena *arena, const struct found_card *card)
 bool encode_outsiders(const struct broker *broker, struct arena *arena, const struct card *card,
                       size_t *count, PB(Outsider) ***outsiders);
 
-/* The handles of a granted buffer, if the caller is its holder and they were made by this daemon.
- */
+/* The handles of a granted buffer, if the caller holds it and this daemon made it. */
 const struct buffer_handles *handles_for(const struct broker *broker, const struct lease *lease,
                                          const struct caller *caller);
 

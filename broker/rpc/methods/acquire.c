@@ -112,7 +112,7 @@ static void read_list(const struct ledger *ledger, char *const *names, size_t co
     }
 }
 
-/* The order of the named cards counts for more than that of the visible ones. */
+/* The order of --device comes before that of CUDA_VISIBLE_DEVICES. */
 static void read_card_order(const struct ledger *ledger, const PB(AcquireRequest) *asked,
                             struct request *request)
 {
@@ -260,7 +260,7 @@ static bool find_retried_request(struct broker *broker, struct call *call,
     if (!request->request_id[0])
         return false;
 
-    /* A try from this same turn is not stored yet. */
+    /* A request from this same turn is not stored yet. */
     for (const struct lease *lease = broker->ledger->changed; lease; lease = lease->next_changed)
         if (lease->request.uid == request->uid &&
             strcmp(lease->request.request_id, request->request_id) == 0)
@@ -310,7 +310,7 @@ bool act_acquire(struct broker *broker, struct call *call)
         return true;
     if (!store_recall_estimates(broker->store, ledger, &request))
         return call_fail_in_store(broker, call);
-    /* It waits for its job to grow, and no longer than any other allocation would. */
+    /* A buffer waits for its job to grow no longer than any other allocation would. */
     if (request.kind == KIND_BUFFER && request.parent_id)
         request.wait_ms = least(request.wait_ms, broker->max_pause_ms);
     process.thread = asked->thread;

@@ -144,7 +144,7 @@ static enum verdict is_admin(struct broker *broker, const struct caller *caller)
 
 static bool authorise_for_lease(struct broker *broker, struct call *call)
 {
-    /* A name is looked for among the caller's own. */
+    /* Open looks a name up among the caller's own buffers only. */
     if (!call->lease_id && field_of(call->request, "name"))
         return true;
 
@@ -164,7 +164,7 @@ static bool authorise_for_lease(struct broker *broker, struct call *call)
     return verdict != NOT_YET_KNOWN;
 }
 
-/* It would spend another user's quota, and pass everyone in the queue. */
+/* A Slurm job's lease is charged to another user, and goes ahead of the whole queue. */
 static bool authorise_for_slurm(struct broker *broker, struct call *call)
 {
     const PB(SlurmJob) *const *job = field_of(call->request, "slurm_job");

@@ -7,7 +7,7 @@
 #include "proto/values/text.h"
 
 #define MIB_S_PER_GIB_HOUR (1024.0 * 3600)
-#define LEAST_WAIT_MS SECOND_MS /* any grant takes a moment */
+#define LEAST_WAIT_MS SECOND_MS /* a shorter wait is only the time that a grant takes */
 
 enum {
     IDS_PER_PAGE = 4000
@@ -163,7 +163,7 @@ bool answer_usage(struct broker *broker, struct call *call)
     if (!report.reply)
         return call_respond(call, NULL);
     if (report.search.since_ms >= report.search.until_ms)
-        report.search.first_id = 1; /* It is all still to come. */
+        report.search.first_id = 1; /* The whole period is in the future. */
     else if (!store_each_usage(broker->store, &report.search, add_to_usage, &report))
         return call_fail_in_store(broker, call);
     report.reply->until_unix_ms = report.search.until_ms;

@@ -37,7 +37,7 @@ bool answer_lease(struct broker *broker, struct call *call)
     return !find_record(broker, call, &record) || respond_with(broker, call, &record);
 }
 
-/* The same, but a request that ended ungranted is a failure. */
+/* Like answer_lease(), but a request that ended without a grant fails the call. */
 static bool answer_lease_or_refusal(struct broker *broker, struct call *call)
 {
     struct lease_record record;
@@ -49,7 +49,7 @@ static bool answer_lease_or_refusal(struct broker *broker, struct call *call)
     return call_fail(call, code_for_ungranted(record.image.outcome), "%s", record.message.text);
 }
 
-/* Its first answer is moments away, and "waiting" would be a false alarm. */
+/* Such a lease may be granted in a moment, so it is too early to answer "waiting". */
 static bool is_undecided(const struct lease *lease)
 {
     return lease->state == STATE_PREPARING || (lease->state == STATE_WAITING && !lease->confirmed);

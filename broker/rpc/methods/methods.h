@@ -1,4 +1,4 @@
-/* The halves of the methods, for the table in methods.c. */
+/* The halves of the methods, for the table in dispatch.c. */
 #pragma once
 
 #include "broker/rpc/call/lookup.h"

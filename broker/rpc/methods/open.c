@@ -80,7 +80,7 @@ bool act_open(struct broker *broker, struct call *call)
         !may_add_a_process(call, lease->user))
         return true;
 
-    /* Each time until it is a holder, or its exit in between would go unheard. */
+    /* Watched again until it is a holder, or an exit in between would be missed. */
     if (open->stage != OPEN_FREEING_ESCROW && !watch_caller(broker, call, &open->process))
         return true;
     call->awaits_driver = true;

@@ -78,7 +78,7 @@ static bool read_rules(PB(Rule) *const *messages, size_t count, bool setting, st
     return true;
 }
 
-/* `after` has room for every old rule and every new one. */
+/* `after` can hold every old rule and every new one. */
 static bool compute_rules(const PB(ChangeQuotasRequest) *request, struct rules before,
                           struct rules unset, struct rules *after, struct problem *problem)
 {

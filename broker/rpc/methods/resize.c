@@ -1,4 +1,4 @@
-/* Resize. */
+/* Resize: changing the size of a granted job or reservation. */
 #include <inttypes.h>
 
 #include "broker/wording/wording.h"

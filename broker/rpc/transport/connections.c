@@ -27,7 +27,7 @@ enum {
     RECOUNT_MS = 200 /* at the soonest, since it looks at every connection of the user's */
 };
 
-/* nng closes it without a word. That shows when its number is used again, or at a recount. */
+/* nng closes it without telling us. That shows when its number is used again, or at a recount. */
 struct connection {
     int fd;
     ino_t inode;
@@ -51,7 +51,7 @@ static struct {
     char path[MAX_SOCKET_PATH + 1];
     struct connection *by_fd;
     struct user_connections *users;
-    int spare_fd; /* given up when there are no others, to have one to refuse a caller on */
+    int spare_fd; /* closed when descriptors run out, so that a caller can still be refused */
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER, .spare_fd = -1};
 
 static ino_t socket_inode(int fd)

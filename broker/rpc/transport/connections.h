@@ -6,12 +6,12 @@
 
 #include <stdint.h>
 
-/* Every listener but the one at `path` is left alone. Close the gate after nng's socket. */
+/* Only the listener at `path` is counted. Call connections_close() after closing nng's socket. */
 void connections_open(const char *path);
 void connections_close(void);
 
 /*
- * Cuts those of a user's connections that are too full of unread replies to take more, and were so
- * at the last call too. nng would keep 64 replies for each. Returns how many it cut.
+ * Closes the user's connections that are full of unread replies, and were so at the last call too.
+ * nng would keep 64 replies for each. Returns how many it closed.
  */
 int close_unread_connections(uint32_t uid);

@@ -27,8 +27,8 @@ enum {
 };
 
 /*
- * A client gets one answer. It is kept until it has read its descriptors, because the kernel lets
- * a process have only as many on their way as it may have open, and one user could take them all.
+ * A client gets one answer, and is kept until it has read its descriptors. The kernel limits how
+ * many descriptors a process may have in flight, and one user could otherwise use them all up.
  */
 struct client {
     int fd;
@@ -220,7 +220,7 @@ static void serve_client(struct descriptors *descriptors, struct client *client)
         drop_client(descriptors, client);
 }
 
-/* A user who has their share loses the oldest connection on which they have not asked. */
+/* A user at their limit loses the oldest connection on which they have sent nothing. */
 static bool make_way_for(struct descriptors *descriptors, uint32_t uid, int fd)
 {
     int64_t count = 0;

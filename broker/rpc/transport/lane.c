@@ -10,11 +10,11 @@
 #include "connections.h"
 
 #define SLICE_NS INT64_C(5000000)
-#define MAX_THROTTLE_MS SECOND_MS /* the daemon may have been stopped, and not busy */
+#define MAX_THROTTLE_MS SECOND_MS /* an overrun may be due to SIGSTOP, and not to work */
 #define CHECK_EVERY_MS SECOND_MS
 #define UNCHECKED_REPLY_BYTES (16 * MIB)
 
-/* The decisions and the commit that they lead to are not timed. */
+/* The slice does not cover the decisions and the commit that calls lead to, so count them too. */
 enum {
     CALLS_PER_TURN = 256
 };
@@ -100,7 +100,7 @@ static void limit_unread_replies(struct lane *lane, int64_t now_ms)
                  count);
 }
 
-/* Sending waits only for nng's own threads: a raw socket drops what a peer has no room for. */
+/* Sending waits only for nng's own threads: a raw socket drops what a peer cannot take. */
 static void send_reply(struct lane *lane, nng_socket socket, struct call *call)
 {
     ProtobufCBinaryData bytes = call_pack_reply(call);
@@ -203,7 +203,7 @@ static void call_times_add(struct broker *broker, const struct call *call)
     histogram_add(&broker->call_times[number], &call_time_scale, clock_now_ns() - call->arrived_ns);
 }
 
-/* What has acted is always answered in the same turn, while the ledger is as it left it. */
+/* A call that has acted is answered in the same turn, before the ledger changes again. */
 void lane_answer(struct lane *lane, struct broker *broker, nng_socket socket)
 {
     int64_t now_ms = broker->ledger->now_ms;

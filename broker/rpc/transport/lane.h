@@ -1,7 +1,7 @@
 /*
- * One user's calls. In each turn every lane has the same slice of time, and one that overruns it
- * then rests for as long. So whoever floods the broker, or asks for what is slow to tell, delays
- * mostly themselves.
+ * One user's calls. In each turn of the loop every lane has the same slice of time, and a lane that
+ * overruns its slice is throttled for as long as it overran. So a user who floods the broker, or
+ * makes slow calls, delays mostly their own calls.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ enum {
     PARKED_BUCKETS = 4096
 };
 
-/* Every lane's long polls that have no news, by lease. They cost a turn nothing. */
+/* The long polls of all lanes that wait for a lease to change. They cost a turn nothing. */
 struct parked_calls {
     struct call *by_lease[PARKED_BUCKETS];
 };
@@ -28,7 +28,7 @@ struct lane {
 
     int64_t spent_ns; /* in this turn */
     int64_t throttled_until_ms;
-    bool behind; /* it has work that the slice had no room for */
+    bool behind; /* it has calls that did not fit in the slice */
 
     int64_t unchecked_reply_bytes, replies_checked_ms, callers_checked_ms;
     struct lane *next;

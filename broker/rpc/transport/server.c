@@ -36,7 +36,7 @@ struct server {
     struct lane *lanes;
     struct parked_calls parked_calls;
 
-    /* Of recent connections, since nng asks the kernel three times for each. */
+    /* A cache of recent connections' peers, since nng asks the kernel three times for each. */
     struct known_caller {
         int pipe_id;
         int64_t until_ms; /* long before nng could give that id to another connection */
@@ -153,7 +153,7 @@ int64_t server_next_ms(const struct server *server)
     return next_ms;
 }
 
-/* False if the connection has closed, and then nobody is there to act for. */
+/* False if the connection has closed, and then the call is dropped. */
 static bool identify_caller(struct server *server, nng_pipe pipe, struct caller *caller)
 {
     struct known_caller *known = &server->known[(unsigned)nng_pipe_id(pipe) % KNOWN_CALLERS];
@@ -189,7 +189,7 @@ static struct lane *find_lane(struct server *server, uint32_t uid)
     return lane;
 }
 
-/* This does as little as it can: nng has one queue for all, and a quiet user's call is in it. */
+/* This must be quick: nng has one queue for all users, and others' calls wait behind this one. */
 static void receive_call(struct server *server, nng_msg *message)
 {
     struct caller caller;

@@ -1,5 +1,5 @@
 /*
- * A machine for the core's tests: cards that really fill up, workers that carry out orders, and a
+ * A machine for the core's tests: cards that really fill up, workers that carry out tasks, and a
  * check of the ledger's invariants after every event.
  */
 #pragma once
@@ -80,10 +80,10 @@ struct world *world_create(bool own_all, const int64_t *card_bytes);
 #define WORLD(own_all, ...) world_create(own_all, (int64_t[]){__VA_ARGS__, 0})
 void world_destroy(struct world *world);
 
-/* Decides and gives orders, as one turn of the daemon's loop does, and checks the invariants. */
+/* Decides and sends tasks, as one turn of the daemon's loop does, and checks the invariants. */
 void world_turn(struct world *world);
 
-/* Has a card's worker carry out its order, or deliver its report. False if it has neither. */
+/* Has a card's worker carry out its task, or deliver its report. False if it has neither. */
 bool world_work(struct world *world, int number);
 
 /* Turns and works until all is quiet. */
@@ -125,7 +125,7 @@ bool is_waiting(const struct world *world, uint64_t id);
 int64_t world_free_bytes(const struct world *world, int number);
 void world_drop_buffer(struct world *world, struct fate *fate, int card);
 
-/* Negative to free. False if the card has no room. */
+/* Negative to free. False if it does not fit on the card. */
 bool world_allocate(struct world *world, int number, struct program program);
 
 /* With `late`, its memory lingers until the test lets it go. */
