@@ -154,7 +154,13 @@ def test_status_agrees_with_the_command(machine, broker):
         return theirs
 
     assert ours == cut_down(broker.status(), ours)
-    assert (len(ours["gpus"]), len(ours["leases"]), len(ours["queue"])) == (1, 1, 1)
+    [gpu], [lease], [request] = ours["gpus"], ours["leases"], ours["queue"]
+    sizes = {f"{part}_bytes" for part in ("total", "leased", "outside", "available")}
+    assert ours.keys() == {"host", "gpus", "leases", "queue"}
+    assert gpu.keys() == {"index", "uuid", "model", *sizes}
+    assert lease.keys() == {"id", "user", "name", "kind", "gpus"}
+    assert lease["gpus"][0].keys() == {"index", "bytes", "used_bytes"}
+    assert request.keys() == {"id", "user", "name", "kind", "position", "reason"}
 
 
 def test_cuda_bindings_reads_in_one_process_what_another_wrote(machine, broker):

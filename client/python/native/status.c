@@ -1,117 +1,77 @@
-/* The broker's status, as JSON for Python to read. */
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
+/* The broker's status, as structs that _native.py declares too. Their strings last until it is
+ * freed. */
 #include "client/channel/channel.h"
 #include "hold.h"
 
-/* After a failure it is the message instead, and `*ok` is false. */
-EXPORTED char *status_json(bool *ok);
-EXPORTED void status_free(char *text);
+struct status {
+    PB(GetStatusReply) *reply;
+    const char *host;
+    uint64_t gpu_count, granted_count, waiting_count;
+};
 
-static void write_text(FILE *out, const char *key, const char *text)
+struct gpu_row {
+    const char *uuid, *model;
+    uint64_t index, total_bytes, leased_bytes, outside_bytes, available_bytes;
+};
+
+struct lease_row {
+    const char *user, *name, *kind, *reason;
+    uint64_t id, position, share_count;
+};
+
+struct share_row {
+    uint64_t index, bytes, used_bytes;
+};
+
+/* Returns NULL, or why it failed. */
+EXPORTED const char *status_fetch(struct status *status);
+EXPORTED void status_free(const struct status *status);
+EXPORTED struct gpu_row status_gpu(const struct status *status, int i);
+EXPORTED struct lease_row status_lease(const struct status *status, bool waiting, int i);
+EXPORTED struct share_row status_share(const struct status *status, int granted_lease, int i);
+
+const char *status_fetch(struct status *status)
 {
-    fprintf(out, "\"%s\":\"", key);
-    for (; *text; text++) {
-        if ((unsigned char)*text < ' ' || *text == '"' || *text == '\\')
-            fprintf(out, "\\u%04x", *text);
-        else
-            fputc(*text, out);
-    }
-    fputs("\",", out);
-}
-
-static void write_gpu(FILE *out, const PB(Gpu) *gpu)
-{
-    write_text(out, "uuid", gpu->uuid);
-    write_text(out, "model", gpu->model);
-    fprintf(out,
-            "\"index\":%" PRIu32 ",\"total_bytes\":%" PRIu64 ",\"leased_bytes\":%" PRIu64
-            ",\"outside_bytes\":%" PRIu64 ",\"available_bytes\":%" PRIu64,
-            gpu->index, gpu->total_bytes, gpu->leased_bytes, gpu->outside_bytes,
-            gpu->available_bytes);
-}
-
-static void write_owner(FILE *out, const PB(Lease) *lease)
-{
-    write_text(out, "user", lease->user);
-    write_text(out, "name", lease->name);
-    write_text(out, "kind",
-               lease->kind == PB_ENUM(KIND, BUFFER)        ? "buffer"
-               : lease->kind == PB_ENUM(KIND, JOB)         ? "job"
-               : lease->kind == PB_ENUM(KIND, RESERVATION) ? "reservation"
-                                                           : "unknown");
-    fprintf(out, "\"id\":%" PRIu64 ",", lease->id);
-}
-
-static void write_share(FILE *out, const PB(Share) *share)
-{
-    fprintf(out, "\"index\":%" PRIu32 ",\"bytes\":%" PRIu64 ",\"used_bytes\":%" PRIu64,
-            share->index, share->bytes, share->used_bytes);
-}
-
-#define WRITE_LIST(out, message, field, write_item)         \
-    do {                                                    \
-        fputs("\"" #field "\":[", out);                     \
-        for (size_t i = 0; i < (message)->n_##field; i++) { \
-            fputs(i ? ",{" : "{", out);                     \
-            write_item(out, (message)->field[i]);           \
-            fputc('}', out);                                \
-        }                                                   \
-        fputc(']', out);                                    \
-    } while (0)
-
-static void write_lease(FILE *out, const PB(Lease) *lease)
-{
-    write_owner(out, lease);
-    WRITE_LIST(out, lease, gpus, write_share);
-}
-
-static void write_waiter(FILE *out, const PB(Lease) *lease)
-{
-    write_owner(out, lease);
-    write_text(out, "reason", lease->reason ? lease->reason->message : "");
-    fprintf(out, "\"position\":%" PRIu32, lease->position);
-}
-
-static void write_status(FILE *out, const PB(GetStatusReply) *status)
-{
-    fputc('{', out);
-    write_text(out, "host", status->host);
-    WRITE_LIST(out, status, gpus, write_gpu);
-    fputc(',', out);
-    WRITE_LIST(out, status, leases, write_lease);
-    fputc(',', out);
-    WRITE_LIST(out, status, queue, write_waiter);
-    fputc('}', out);
-}
-
-char *status_json(bool *ok)
-{
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (!out)
-        return NULL;
-
-    struct channel channel = {.fd = -1};
-    struct failure failure;
+    static _Thread_local struct failure failure;
+    struct channel channel;
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
     PB(GetStatusReply) *reply = NULL;
-    *ok = channel_init(&channel, NULL, &failure) &&
-          channel_call(&channel, "GetStatus", &request, &reply, &failure);
+    bool ok = channel_init(&channel, NULL, &failure) &&
+              channel_call(&channel, "GetStatus", &request, &reply, &failure);
     channel_close(&channel);
-    if (*ok)
-        write_status(out, reply);
-    else
-        fputs(failure.problem.text, out);
-    pb_free(reply);
-    fclose(out);
-    return text;
+    if (!ok)
+        return failure.problem.text;
+    *status = (struct status){reply, reply->host, reply->n_gpus, reply->n_leases, reply->n_queue};
+    return NULL;
 }
 
-void status_free(char *text)
+void status_free(const struct status *status)
 {
-    free(text);
+    pb_free(status->reply);
+}
+
+struct gpu_row status_gpu(const struct status *status, int i)
+{
+    const PB(Gpu) *gpu = status->reply->gpus[i];
+    return (struct gpu_row){gpu->uuid,           gpu->model,        gpu->index,
+                            gpu->total_bytes,    gpu->leased_bytes, gpu->outside_bytes,
+                            gpu->available_bytes};
+}
+
+struct lease_row status_lease(const struct status *status, bool waiting, int i)
+{
+    const PB(Lease) *lease = (waiting ? status->reply->queue : status->reply->leases)[i];
+    const char *kind = lease->kind == PB_ENUM(KIND, BUFFER)        ? "buffer"
+                       : lease->kind == PB_ENUM(KIND, JOB)         ? "job"
+                       : lease->kind == PB_ENUM(KIND, RESERVATION) ? "reservation"
+                                                                   : "unknown";
+    const char *reason = lease->reason ? lease->reason->message : "";
+    return (struct lease_row){lease->user, lease->name,     kind,         reason,
+                              lease->id,   lease->position, lease->n_gpus};
+}
+
+struct share_row status_share(const struct status *status, int granted_lease, int i)
+{
+    const PB(Share) *share = status->reply->leases[granted_lease]->gpus[i];
+    return (struct share_row){share->index, share->bytes, share->used_bytes};
 }
