@@ -1,51 +1,25 @@
 #include "request.h"
 
 #include <inttypes.h>
-#include <stddef.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/channel/job_env.h"
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 #include "result.h"
 
-enum {
-    LEAST_STRUCT_SIZE = offsetof(gpulease_request, bytes) + sizeof(uint64_t),
-    MOST_STRUCT_SIZE = 1024,
-};
-
-/*
- * Fields that the caller's version lacks keep their defaults. A field that this version lacks is
- * harmless while it is zero, so every field added from now on must default to zero, and the struct
- * must have no padding.
- */
-static bool copy_request(const gpulease_request *given, gpulease_request *request,
-                         struct failure *failure)
-{
-    size_t size = given->struct_size;
-    if (size < LEAST_STRUCT_SIZE || size > MOST_STRUCT_SIZE || size % sizeof(void *) != 0)
-        return INVALID(failure,
-                       "the request's struct_size is %zu, which no version has: start from "
-                       "GPULEASE_REQUEST_INIT",
-                       size);
-    for (size_t i = sizeof(*request); i < size; i++)
-        if (((const char *)given)[i])
-            return INVALID(
-                failure,
-                "the request sets a field at byte %zu, which libgpulease " GPUBROKER_VERSION
-                " does not have: install the version that the program was built with",
-                i);
-
-    *request = (gpulease_request)GPULEASE_REQUEST_INIT;
-    memcpy(request, given, size < sizeof(*request) ? size : sizeof(*request));
-    return true;
-}
-
 bool read_request(const gpulease_request *given, gpulease_request *request, struct failure *failure)
 {
-    if (!copy_request(given, request, failure))
-        return false;
+    /* Every release so far has this size. When a field is added, accept the old size too. */
+    if (given->struct_size != sizeof(*request))
+        return INVALID(failure,
+                       "the request's struct_size is %" PRIu32
+                       ", and libgpulease " GPUBROKER_VERSION
+                       " takes %zu: start from GPULEASE_REQUEST_INIT, or install the version that "
+                       "the program was built with",
+                       given->struct_size, sizeof(*request));
+    *request = *given;
+
     if (request->bytes == 0)
         return INVALID(failure, "the request's bytes is 0: set it to the size that you need");
     if (request->bytes > MAX_BYTES)

@@ -4,7 +4,7 @@
 #include "client/channel/channel.h"
 #include "gpulease.h"
 
-/* Checks a request made with any version of the header, and gives it this version's shape. */
+/* Checks the caller's request, and copies it. */
 bool read_request(const gpulease_request *given, gpulease_request *request,
                   struct failure *failure);
 

@@ -127,7 +127,7 @@ def test_a_signal_handler_cancels_a_wait(machine, broker):
     [
         "bad_requests_name_the_value_and_the_fix",
         "null_is_an_empty_lease",
-        "requests_from_other_versions_work_as_far_as_they_can",
+        "a_request_must_have_the_size_that_a_release_gave_it",
         "a_thread_never_waits_for_its_own_buffer",
         "the_progress_callback_cancels_a_wait",
         "another_thread_cancels_every_wait_of_a_canceller",

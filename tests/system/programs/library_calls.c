@@ -103,25 +103,19 @@ TEST(null_is_an_empty_lease)
     gpulease_canceller_destroy(NULL);
 }
 
-TEST(requests_from_other_versions_work_as_far_as_they_can)
+TEST(a_request_must_have_the_size_that_a_release_gave_it)
 {
-    gpulease_request older = asking(MIB, 1);
-    older.struct_size = offsetof(gpulease_request, wait_ms);
-    memset(&older.wait_ms, 0xee, sizeof(older) - older.struct_size);
-    gpulease *lease = granted(older);
-    assert_int_equal(gpulease_device(lease), 1);
-    release(lease);
-
     struct {
         gpulease_request known;
         uint64_t added;
-    } newer = {asking(MIB, 0), 0};
-    newer.known.struct_size = sizeof(newer);
-    assert_int_equal(gpulease_acquire(&newer.known, &lease), GPULEASE_OK);
-    release(lease);
-    newer.added = 1;
-    assert_refused(&newer, GPULEASE_INVALID, "sets a field at byte 56");
+    } request = {asking(MIB, 0), 0};
+    request.known.struct_size = 56; /* in 0.1.0 */
+    release(granted(request.known));
 
+    request.known.struct_size = sizeof(request);
+    assert_refused(&request, GPULEASE_INVALID, "the version that the program was built with");
+    request.known.struct_size = offsetof(gpulease_request, wait_ms);
+    assert_refused(&request, GPULEASE_INVALID, "struct_size is 16");
     assert_refused(&(gpulease_request){.bytes = MIB}, GPULEASE_INVALID, "GPULEASE_REQUEST_INIT");
 }
 
@@ -358,7 +352,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_requests_name_the_value_and_the_fix),
         cmocka_unit_test(null_is_an_empty_lease),
-        cmocka_unit_test(requests_from_other_versions_work_as_far_as_they_can),
+        cmocka_unit_test(a_request_must_have_the_size_that_a_release_gave_it),
         cmocka_unit_test(the_primary_context_is_used_and_the_current_one_left_alone),
         cmocka_unit_test(a_lease_is_released_after_a_reset_of_its_device),
         cmocka_unit_test(a_thread_never_waits_for_its_own_buffer),
