@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "held.h"
+#include "buffers.h"
 #include "result.h"
 #include "thread.h"
 

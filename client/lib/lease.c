@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "give_back.h"
-#include "held.h"
+#include "buffers.h"
+#include "release.h"
 #include "request.h"
 #include "result.h"
 #include "thread.h"

@@ -1,6 +1,6 @@
 /* Mapping a buffer that is already there. */
-#include "give_back.h"
-#include "held.h"
+#include "buffers.h"
+#include "release.h"
 #include "request.h"
 #include "result.h"
 #include "thread.h"

@@ -2,7 +2,7 @@
 
 #include "canceller.h"
 #include "client/channel/acquire.h"
-#include "give_back.h"
+#include "release.h"
 #include "result.h"
 
 #include <unistd.h>

@@ -1,7 +1,7 @@
 # The Python package, as the component "python": its modules, the C that they load with ctypes, and
 # the libraries that this needs, so that a wheel works on a machine that has none of them.
 add_library(gpulease-python MODULE
-    native/dlpack.c native/frameworks.c native/hold.c native/status.c native/words.c)
+    native/dlpack.c native/frameworks.c native/lease_ref.c native/quantity.c native/status.c)
 target_link_libraries(gpulease-python PRIVATE gpulease channel dep::cuda Threads::Threads
     ${CMAKE_DL_LIBS})
 # An RPATH, unlike a RUNPATH, also serves libgpulease's own search.

@@ -5,8 +5,8 @@ import functools
 from typing import Any
 
 from ._errors import Error, check
-from ._hold import Hold
 from ._lease import Lease
+from ._lease_ref import Hold
 from ._native import address_of, lib
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2

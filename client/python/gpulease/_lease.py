@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn
 from . import _native
 from ._arguments import encode, size_in_bytes, wait_in_ms, whole_number
 from ._errors import Invalid, check
-from ._hold import Hold
+from ._lease_ref import Hold
 from ._native import lib
 from ._progress import Line, Listener, Progress
 from ._view import View

@@ -9,7 +9,7 @@ from typing import Any
 from numba import cuda
 
 from ._errors import Error, check
-from ._hold import Hold
+from ._lease_ref import Hold
 from ._native import lib
 
 _holds: dict[int, Hold] = {}  # by device

@@ -8,7 +8,7 @@ from typing import Any
 
 from ._arguments import size_in_bytes, whole_number
 from ._errors import Invalid
-from ._hold import Hold
+from ._lease_ref import Hold
 from ._native import address_of, lib
 
 _DLPACK_CUDA = 2

@@ -2,7 +2,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "hold.h"
+#include "lease_ref.h"
 
 struct tensor {
     void *data;

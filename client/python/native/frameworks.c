@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "hold.h"
+#include "lease_ref.h"
 
 static void *take_block(struct hold *hold, size_t bytes, int device, void *stream)
 {

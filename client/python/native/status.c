@@ -1,7 +1,7 @@
 /* The broker's status, as structs that _native.py declares too. Their strings last until it is
  * freed. */
 #include "client/channel/channel.h"
-#include "hold.h"
+#include "lease_ref.h"
 
 struct status {
     PB(GetStatusReply) *reply;

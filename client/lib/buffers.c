@@ -1,4 +1,4 @@
-#include "held.h"
+#include "buffers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "give_back.h"
+#include "release.h"
 
 #include <inttypes.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "hold.h"
+#include "lease_ref.h"
 
 #include <stdlib.h>
 

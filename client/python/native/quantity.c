@@ -1,7 +1,7 @@
 /* Sizes and times, read as the command line reads them. */
 #include <stddef.h>
 
-#include "hold.h"
+#include "lease_ref.h"
 #include "proto/values/units.h"
 
 /* NULL, or why it cannot be read. */
