@@ -12,7 +12,7 @@ enum {
     WATCH_DEADLINE_MS = 5 * 60 * 1000,
     TICK_MS = 1000,
     RECONNECT_MS = 200,
-    FIRST_ANSWER_MS = 10000, /* for a broker that took the request and then went away */
+    RESEND_TIMEOUT_MS = 10000, /* for a broker that took the request and then went away */
 };
 
 struct wait {
@@ -33,14 +33,14 @@ PB(Lease) *release_lease(struct channel *channel, uint64_t id, bool force, struc
     return lease;
 }
 
-static void report(struct wait *wait, bool connected)
+static void report_progress(struct wait *wait, bool connected)
 {
     if (wait->hooks && !wait->hooks->progress(wait->lease, connected, wait->hooks->context))
         wait->withdrawn = true;
 }
 
-/* True when `fd` has something to read; otherwise the caller is told of progress. */
-static bool doze(struct wait *wait, int fd, int timeout_ms)
+/* True when `fd` is readable. Otherwise it reports progress to the caller. */
+static bool poll_or_report(struct wait *wait, int fd, int timeout_ms)
 {
     struct pollfd fds[] = {
         {.fd = fd, .events = POLLIN},
@@ -48,7 +48,7 @@ static bool doze(struct wait *wait, int fd, int timeout_ms)
     };
     if (poll(fds, 2, timeout_ms) > 0 && !fds[1].revents)
         return true;
-    report(wait, fd >= 0);
+    report_progress(wait, fd >= 0);
     return false;
 }
 
@@ -61,7 +61,7 @@ static bool watch_once(struct wait *wait, struct failure *failure)
     if (!channel_send(channel, "Watch", &request, WATCH_DEADLINE_MS, failure))
         return false;
 
-    while (monotonic_ms() < channel->give_up_ms && !doze(wait, channel->fd, TICK_MS))
+    while (monotonic_ms() < channel->give_up_ms && !poll_or_report(wait, channel->fd, TICK_MS))
         if (wait->withdrawn)
             return true;
 
@@ -73,7 +73,7 @@ static bool watch_once(struct wait *wait, struct failure *failure)
     return true;
 }
 
-static bool withdraw(struct wait *wait, struct failure *failure)
+static bool withdraw_request(struct wait *wait, struct failure *failure)
 {
     channel_close(wait->channel);
     pb_free(release_lease(wait->channel, wait->lease->id, false, failure));
@@ -86,13 +86,13 @@ static bool await_grant(struct wait *wait, struct failure *failure)
     bool connected = true;
     while (wait->lease->state == PB_ENUM(STATE, WAITING)) {
         if (connected)
-            report(wait, true);
+            report_progress(wait, true);
         else
-            doze(wait, -1, RECONNECT_MS);
+            poll_or_report(wait, -1, RECONNECT_MS);
         if (!wait->withdrawn)
             connected = watch_once(wait, failure);
         if (wait->withdrawn)
-            return withdraw(wait, failure);
+            return withdraw_request(wait, failure);
         if (!connected &&
             (failure->code != PB_ENUM(CODE, UNAVAILABLE) || monotonic_ms() >= wait->until_ms))
             return false;
@@ -103,21 +103,22 @@ static bool await_grant(struct wait *wait, struct failure *failure)
     return true;
 }
 
-PB(Lease) *await_lease(struct channel *channel, PB(Lease) *lease, int64_t patience_ms,
+PB(Lease) *await_lease(struct channel *channel, PB(Lease) *lease, int64_t timeout_ms,
                        const struct wait_hooks *hooks, struct failure *failure)
 {
     struct wait wait = {.channel = channel,
                         .hooks = hooks,
                         .lease = lease,
-                        .until_ms = monotonic_ms() + patience_ms};
+                        .until_ms = monotonic_ms() + timeout_ms};
     if (await_grant(&wait, failure))
         return wait.lease;
     pb_free(wait.lease);
     return NULL;
 }
 
-/* Once the request is sent the broker may have it, so it is repeated until its fate is known. */
-static bool submit(struct wait *wait, const PB(AcquireRequest) *request, struct failure *failure)
+/* The broker may have a request that got no answer, so it is sent again, with the same id. */
+static bool send_request(struct wait *wait, const PB(AcquireRequest) *request,
+                         struct failure *failure)
 {
     struct channel *channel = wait->channel;
     if (!channel_send(channel, "Acquire", request, CALL_DEADLINE_MS, failure))
@@ -125,7 +126,7 @@ static bool submit(struct wait *wait, const PB(AcquireRequest) *request, struct 
     if (channel_receive(channel, &wait->lease, failure))
         return true;
 
-    int64_t give_up_ms = monotonic_ms() + FIRST_ANSWER_MS;
+    int64_t give_up_ms = monotonic_ms() + RESEND_TIMEOUT_MS;
     while (failure->code == PB_ENUM(CODE, UNAVAILABLE) && monotonic_ms() < give_up_ms) {
         poll(NULL, 0, RECONNECT_MS);
         if (channel_call(channel, "Acquire", request, &wait->lease, failure))
@@ -137,16 +138,17 @@ static bool submit(struct wait *wait, const PB(AcquireRequest) *request, struct 
 PB(Lease) *acquire_lease(struct channel *channel, const PB(AcquireRequest) *request,
                          const struct wait_hooks *hooks, struct failure *failure)
 {
-    uint64_t noise[2];
-    if (TEMP_FAILURE_RETRY(getrandom(noise, sizeof(noise), 0)) != sizeof(noise)) {
+    uint64_t random_words[2];
+    if (TEMP_FAILURE_RETRY(getrandom(random_words, sizeof(random_words), 0)) !=
+        sizeof(random_words)) {
         failure_set(failure, PB_ENUM(CODE, INTERNAL), "getrandom: %s", strerror(errno));
         return NULL;
     }
 
-    /* The time comes first, so that the broker's index of them grows at one end. */
+    /* The time comes first, so that the broker's index of request ids grows at one end. */
     char request_id[MAX_REQUEST_ID_BYTES + 1];
     snprintf(request_id, sizeof(request_id), "%010" PRIx64 "%016" PRIx64 "%016" PRIx64,
-             (uint64_t)monotonic_ms(), noise[0], noise[1]);
+             (uint64_t)monotonic_ms(), random_words[0], random_words[1]);
     PB(AcquireRequest) named = *request;
     named.request_id = request_id;
 
@@ -154,7 +156,7 @@ PB(Lease) *acquire_lease(struct channel *channel, const PB(AcquireRequest) *requ
     if (request->wait_case && request->wait_ms <= MAX_DURATION_MS)
         wait.until_ms = monotonic_ms() + (int64_t)request->wait_ms;
 
-    if (submit(&wait, &named, failure) && await_grant(&wait, failure))
+    if (send_request(&wait, &named, failure) && await_grant(&wait, failure))
         return wait.lease;
     pb_free(wait.lease);
     return NULL;

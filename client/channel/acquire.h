@@ -11,7 +11,7 @@ struct wait_hooks {
      */
     bool (*progress)(const PB(Lease) *lease, bool connected, void *context);
     void *context;
-    int wake_fd; /* or -1; `progress` must drain it or return false */
+    int wake_fd; /* or -1; `progress` must empty it or return false */
 };
 
 /*
@@ -22,10 +22,10 @@ PB(Lease) *acquire_lease(struct channel *channel, const PB(AcquireRequest) *requ
                          const struct wait_hooks *hooks, struct failure *failure);
 
 /*
- * The second half of that, for a lease that has been asked for. It takes `lease` over, and waits
- * for a broker that is away until `patience_ms` from now.
+ * The waiting part of acquire_lease(), for a lease that has been asked for. It takes over `lease`,
+ * and waits for a broker that is away until `timeout_ms` from now.
  */
-PB(Lease) *await_lease(struct channel *channel, PB(Lease) *lease, int64_t patience_ms,
+PB(Lease) *await_lease(struct channel *channel, PB(Lease) *lease, int64_t timeout_ms,
                        const struct wait_hooks *hooks, struct failure *failure);
 
 /* One Release call. Returns the lease as it then is, to be freed with pb_free(), or NULL. */

@@ -18,7 +18,7 @@
 
 enum {
     CONNECT_TIMEOUT_MS = 10000,
-    LATENESS_MS = 5000, /* past its deadline, before the broker is taken to be gone */
+    DEADLINE_GRACE_MS = 5000, /* past a call's deadline, before the broker is taken to be gone */
     MAX_REPLY_BYTES = 256 << 20,
 };
 
@@ -70,19 +70,19 @@ static ino_t socket_inode(int fd)
     return fd >= 0 && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
-static bool still_ours(const struct channel *channel)
+static bool fd_is_still_ours(const struct channel *channel)
 {
     return channel->fd >= 0 && socket_inode(channel->fd) == channel->inode;
 }
 
 void channel_close(struct channel *channel)
 {
-    if (still_ours(channel))
+    if (fd_is_still_ours(channel))
         close(channel->fd);
     channel->fd = -1;
 }
 
-static bool lost(struct channel *channel, struct failure *failure)
+static bool fail_lost_connection(struct channel *channel, struct failure *failure)
 {
     int error = errno;
     channel_close(channel);
@@ -152,14 +152,14 @@ int channel_dial(const struct channel *channel, int type, const char *suffix,
     return -1;
 }
 
-/* The broker never speaks first, so anything to read on an idle connection is its end. */
-static bool is_usable(const struct channel *channel)
+/* The broker never sends first, so an idle connection that is readable has been closed. */
+static bool connection_is_usable(const struct channel *channel)
 {
     struct pollfd closed = {.fd = channel->fd, .events = POLLIN};
-    return still_ours(channel) && channel->pid == getpid() && poll(&closed, 1, 0) == 0;
+    return fd_is_still_ours(channel) && channel->pid == getpid() && poll(&closed, 1, 0) == 0;
 }
 
-static bool turned_away(struct channel *channel, struct failure *failure)
+static bool fail_connection_refused(struct channel *channel, struct failure *failure)
 {
     char why[256] = "";
     recv(channel->fd, why, sizeof(why) - 1, MSG_DONTWAIT);
@@ -181,9 +181,9 @@ static bool reconnect(struct channel *channel, struct failure *failure)
     uint8_t greeting[sizeof(rep_greeting)];
     if ((!send_all(channel->fd, req_greeting, sizeof(req_greeting)) && errno != EPIPE) ||
         !receive_all(channel, greeting, sizeof(greeting)))
-        return lost(channel, failure);
+        return fail_lost_connection(channel, failure);
     if (memcmp(greeting, REFUSAL_GREETING, sizeof(greeting)) == 0)
-        return turned_away(channel, failure);
+        return fail_connection_refused(channel, failure);
     if (memcmp(greeting, rep_greeting, sizeof(greeting)) != 0) {
         channel_close(channel);
         return failure_set(failure, PB_ENUM(CODE, UNAVAILABLE),
@@ -193,7 +193,7 @@ static bool reconnect(struct channel *channel, struct failure *failure)
     return true;
 }
 
-static bool out_of_memory(struct failure *failure)
+bool fail_no_host_memory(struct failure *failure)
 {
     return failure_set(failure, PB_ENUM(CODE, INTERNAL), "out of host memory");
 }
@@ -205,7 +205,7 @@ static bool send_call(struct channel *channel, const PB(Call) *call, struct fail
         return failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT),
                            "the request is %zu bytes long, and the broker takes at most %d", length,
                            MAX_CALL_BYTES);
-    if (!is_usable(channel) && !reconnect(channel, failure))
+    if (!connection_is_usable(channel) && !reconnect(channel, failure))
         return false;
 
     channel->call_id = (channel->call_id + 1) | UINT32_C(1) << 31;
@@ -213,11 +213,12 @@ static bool send_call(struct channel *channel, const PB(Call) *call, struct fail
                                   htobe32(channel->call_id)};
     uint8_t *frame = malloc(sizeof(header) + length);
     if (!frame)
-        return out_of_memory(failure);
+        return fail_no_host_memory(failure);
     protobuf_c_message_pack(&call->base, mempcpy(frame, &header, sizeof(header)));
-    bool sent = send_all(channel->fd, frame, sizeof(header) + length) || lost(channel, failure);
+    bool sent = send_all(channel->fd, frame, sizeof(header) + length) ||
+                fail_lost_connection(channel, failure);
     free(frame);
-    channel->give_up_ms = monotonic_ms() + call->deadline_ms + LATENESS_MS;
+    channel->give_up_ms = monotonic_ms() + call->deadline_ms + DEADLINE_GRACE_MS;
     return sent;
 }
 
@@ -236,14 +237,14 @@ bool channel_send(struct channel *channel, const char *method, const void *reque
     call.deadline_ms = deadline_ms;
     call.body.data = malloc(protobuf_c_message_get_packed_size(request) + 1);
     if (!call.body.data)
-        return out_of_memory(failure);
+        return fail_no_host_memory(failure);
     call.body.len = protobuf_c_message_pack(request, call.body.data);
     bool sent = send_call(channel, &call, failure);
     free(call.body.data);
     return sent;
 }
 
-static bool undecodable(struct failure *failure)
+static bool fail_undecodable(struct failure *failure)
 {
     return failure_set(failure, PB_ENUM(CODE, INTERNAL), "the broker's reply could not be decoded");
 }
@@ -266,7 +267,7 @@ bool unpack_reply(const uint8_t *bytes, size_t length, const ProtobufCMessageDes
 {
     PB(Reply) *reply = gpubroker__v1__reply__unpack(NULL, length, bytes);
     if (!reply)
-        return undecodable(failure);
+        return fail_undecodable(failure);
 
     bool ok = true;
     if (reply->status && reply->status->code != PB_ENUM(CODE, OK)) {
@@ -278,7 +279,7 @@ bool unpack_reply(const uint8_t *bytes, size_t length, const ProtobufCMessageDes
             body = NULL;
         }
         memcpy(response, &body, sizeof(body));
-        ok = body || undecodable(failure);
+        ok = body || fail_undecodable(failure);
     }
     pb_free(reply);
     return ok;
@@ -288,23 +289,23 @@ bool channel_receive(struct channel *channel, void *response, struct failure *fa
 {
     struct frame_header header;
     if (!receive_all(channel, &header, sizeof(header)))
-        return lost(channel, failure);
+        return fail_lost_connection(channel, failure);
 
     uint64_t length = be64toh(header.length) - sizeof(header.call_id);
     if (header.type != 1 || be32toh(header.call_id) != channel->call_id ||
         length > MAX_REPLY_BYTES) {
         channel_close(channel);
-        return undecodable(failure);
+        return fail_undecodable(failure);
     }
 
     uint8_t *bytes = malloc(length + 1);
     if (!bytes) {
         channel_close(channel);
-        return out_of_memory(failure);
+        return fail_no_host_memory(failure);
     }
     bool ok = receive_all(channel, bytes, length)
                   ? unpack_reply(bytes, length, channel->expected, response, failure)
-                  : lost(channel, failure);
+                  : fail_lost_connection(channel, failure);
     free(bytes);
     return ok;
 }

@@ -15,7 +15,7 @@
 #include "proto/values/problem.h"
 #include "proto/wire.h"
 
-/* The broker's Status, or one made here: CODE_UNAVAILABLE when no broker answers. */
+/* The broker's Status, or an error of the client's: CODE_UNAVAILABLE when no broker answers. */
 struct failure {
     PB(Code) code;
     PB(Cause) cause;
@@ -26,7 +26,7 @@ struct failure {
 struct channel {
     char path[MAX_SOCKET_PATH + 1];
     int fd;
-    pid_t pid;   /* who connected, and so whom the broker takes the caller to be */
+    pid_t pid;   /* the process that connected, which the broker takes to be the caller */
     ino_t inode; /* a program may close our descriptor, and get its number for a file of its own */
     uint32_t call_id;
     const ProtobufCMessageDescriptor *expected;
@@ -37,9 +37,10 @@ enum {
     CALL_DEADLINE_MS = 30000
 };
 
-/* Always returns false. */
+/* These always return false. */
 bool failure_set(struct failure *failure, PB(Code) code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+bool fail_no_host_memory(struct failure *failure);
 
 /* Unpacks a Reply. Its body goes to `*response`, unless `type` is NULL. */
 bool unpack_reply(const uint8_t *bytes, size_t length, const ProtobufCMessageDescriptor *type,

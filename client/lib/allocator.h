@@ -14,13 +14,13 @@
 #include "mapping.h"
 
 enum {
-    LANES = 16
+    FREE_QUEUES = 16
 };
 
-/* Freed blocks, oldest first. Sorting them by stream keeps a slow one from hiding the others'. */
-struct lane {
+/* Freed blocks, oldest first. With a queue for each stream, a slow stream delays only its own. */
+struct free_queue {
     CUstream stream;
-    struct retiree *first, *last;
+    struct pending_free *first, *last;
 };
 
 struct allocator {
@@ -29,23 +29,23 @@ struct allocator {
     unsigned long long context_id;
     _Atomic uint64_t allocated_bytes; /* which may be read without the lock */
     struct heap *heap;                /* NULL until the first allocation */
-    struct lane lanes[LANES];
-    struct retiree *spares; /* kept for their events */
+    struct free_queue queues[FREE_QUEUES];
+    struct pending_free *spares; /* kept for their events */
 
-    /* The collector waits for each block that went back early, and the barrier marks its end. */
-    CUstream collector;
+    /* This stream waits for each block that went back early, and then records `barrier`. */
+    CUstream barrier_stream;
     CUevent barrier;
     bool barrier_pending;
 };
 
-/* It makes nothing on the device until it is used. Destroy it before the mapping is closed. */
+/* Nothing is created on the device until first use. Destroy it before the mapping is closed. */
 void allocator_init(struct allocator *allocator, const struct mapping *mapping);
 void allocator_destroy(struct allocator *allocator);
 
-/* No room is CODE_RESOURCE_EXHAUSTED. */
-bool allocator_take(struct allocator *allocator, uint64_t bytes, CUstream stream, CUdeviceptr *ptr,
-                    struct failure *failure);
+/* A block that does not fit fails with CODE_RESOURCE_EXHAUSTED. */
+bool allocator_alloc(struct allocator *allocator, uint64_t bytes, CUstream stream, CUdeviceptr *ptr,
+                     struct failure *failure);
 
 /* After a failure the block is still allocated. */
-bool allocator_give(struct allocator *allocator, CUdeviceptr ptr, CUstream stream,
+bool allocator_free(struct allocator *allocator, CUdeviceptr ptr, CUstream stream,
                     struct failure *failure);

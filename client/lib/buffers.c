@@ -7,16 +7,16 @@
 
 #include "result.h"
 
-static pthread_rwlock_t turn = PTHREAD_RWLOCK_INITIALIZER;
+static pthread_rwlock_t operation_lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
-static gpulease *list;
+static gpulease *buffers;
 
 /* A fork cannot wait for these locks, since a release holds one for as long as kernels run. */
 static void forget_in_child(void)
 {
-    turn = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    operation_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     list_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    list = NULL;
+    buffers = NULL;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -24,25 +24,25 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-void held_begin_open(void)
+void buffers_lock_to_open(void)
 {
-    pthread_rwlock_wrlock(&turn);
+    pthread_rwlock_wrlock(&operation_lock);
 }
 
-void held_begin_map_or_release(void)
+void buffers_lock_to_map_or_release(void)
 {
-    pthread_rwlock_rdlock(&turn);
+    pthread_rwlock_rdlock(&operation_lock);
 }
 
-void held_end(void)
+void buffers_unlock(void)
 {
-    pthread_rwlock_unlock(&turn);
+    pthread_rwlock_unlock(&operation_lock);
 }
 
-static gpulease *share(const struct channel *channel, uint64_t id)
+static gpulease *add_handle_if_mapped(const struct channel *channel, uint64_t id)
 {
     pthread_mutex_lock(&list_lock);
-    gpulease *lease = list;
+    gpulease *lease = buffers;
     while (lease && (lease->id != id || strcmp(lease->channel.path, channel->path) != 0))
         lease = lease->next;
     if (lease)
@@ -51,21 +51,22 @@ static gpulease *share(const struct channel *channel, uint64_t id)
     return lease;
 }
 
-static gpulease *map(const struct channel *channel, const PB(Lease) *grant,
-                     const struct devices *devices, bool in_job, struct failure *failure)
+static gpulease *map_buffer(const struct channel *channel, const PB(Lease) *grant,
+                            const struct devices *devices, bool in_job, struct failure *failure)
 {
     const char *uuid = grant->n_gpus == 1 ? grant->gpus[0]->uuid : "";
     const struct device *device = find_device(devices, uuid);
     if (!device) {
-        no_device(failure,
-                  "lease %" PRIu64 " is on the card %s, which this process may not use: allow it "
-                  "in CUDA_VISIBLE_DEVICES, or with the job's --device",
-                  grant->id, escaped(uuid).text);
+        fail_no_device(failure,
+                       "lease %" PRIu64
+                       " is on the card %s, which this process may not use: allow it "
+                       "in CUDA_VISIBLE_DEVICES, or with the job's --device",
+                       grant->id, escaped(uuid).text);
         return NULL;
     }
     gpulease *lease = malloc(sizeof(*lease));
     if (!lease) {
-        no_host_memory(failure);
+        fail_no_host_memory(failure);
         return NULL;
     }
     *lease = (gpulease){.handles = 1, .id = grant->id, .ordinal = device->ordinal, .pid = getpid()};
@@ -78,24 +79,24 @@ static gpulease *map(const struct channel *channel, const PB(Lease) *grant,
     return lease;
 }
 
-gpulease *held_add(const struct channel *channel, const PB(Lease) *grant,
-                   const struct devices *devices, bool in_job, struct failure *failure)
+gpulease *buffers_add_handle(const struct channel *channel, const PB(Lease) *grant,
+                             const struct devices *devices, bool in_job, struct failure *failure)
 {
-    gpulease *lease = share(channel, grant->id);
-    if (lease || !(lease = map(channel, grant, devices, in_job, failure)))
+    gpulease *lease = add_handle_if_mapped(channel, grant->id);
+    if (lease || !(lease = map_buffer(channel, grant, devices, in_job, failure)))
         return lease;
     pthread_mutex_lock(&list_lock);
-    lease->next = list;
-    list = lease;
+    lease->next = buffers;
+    buffers = lease;
     pthread_mutex_unlock(&list_lock);
     return lease;
 }
 
-bool held_remove(gpulease *lease)
+bool buffers_remove_handle(gpulease *lease)
 {
     pthread_mutex_lock(&list_lock);
     bool last = --lease->handles == 0;
-    for (gpulease **link = &list; last && *link; link = &(*link)->next)
+    for (gpulease **link = &buffers; last && *link; link = &(*link)->next)
         if (*link == lease) {
             *link = lease->next;
             break;

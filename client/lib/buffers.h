@@ -14,23 +14,24 @@ struct gpulease {
     uint64_t id;
     int ordinal;
     pid_t pid;
-    _Atomic bool acquired;  /* and not just opened, so that it alone may carve the buffer up */
+    _Atomic bool acquired;  /* and not only opened, so this process may allocate blocks in it */
     struct channel channel; /* closed between calls, so that a lease keeps no descriptor */
     struct mapping mapping;
     struct allocator allocator;
 };
 
 /*
- * An open excludes the other two. If it overlapped the last release of its buffer, the broker could
- * hear the two in the wrong order. If it overlapped the acquire, both would map it.
+ * An open excludes every other operation. If it overlapped the last release of its buffer, the
+ * broker could get the two in the wrong order. If it overlapped the acquire, both would map the
+ * buffer.
  */
-void held_begin_open(void);
-void held_begin_map_or_release(void);
-void held_end(void);
+void buffers_lock_to_open(void);
+void buffers_lock_to_map_or_release(void);
+void buffers_unlock(void);
 
-/* Adds a handle to the buffer, and maps it for the first. The caller gives back what fails. */
-gpulease *held_add(const struct channel *channel, const PB(Lease) *grant,
-                   const struct devices *devices, bool in_job, struct failure *failure);
+/* Adds a handle to the buffer, and maps it for the first. If that fails, the caller releases it. */
+gpulease *buffers_add_handle(const struct channel *channel, const PB(Lease) *grant,
+                             const struct devices *devices, bool in_job, struct failure *failure);
 
-/* Returns whether that was its last handle. It is then the caller's to close and free. */
-bool held_remove(gpulease *lease);
+/* Returns whether that was the last handle, in which case the caller closes and frees the lease. */
+bool buffers_remove_handle(gpulease *lease);

@@ -11,7 +11,7 @@
 
 struct gpulease_canceller {
     atomic_bool cancelled;
-    int fd;    /* never drained, so that it wakes every waiter */
+    int fd;    /* never read, so that it wakes every waiter */
     pid_t pid; /* a forked child shares the descriptor, and must not wake its parent with it */
 };
 
@@ -21,7 +21,7 @@ gpulease_result gpulease_canceller_create(gpulease_canceller **canceller)
     if (!canceller) {
         failure_set(&failure, PB_ENUM(CODE, INVALID_ARGUMENT),
                     "gpulease_canceller_create was given NULL: pass the address of a pointer");
-        return fail_with(&failure);
+        return set_last_error(&failure);
     }
 
     *canceller = malloc(sizeof(**canceller));
@@ -31,7 +31,7 @@ gpulease_result gpulease_canceller_create(gpulease_canceller **canceller)
                     strerror(errno));
         free(*canceller);
         *canceller = NULL;
-        return fail_with(&failure);
+        return set_last_error(&failure);
     }
     **canceller = (gpulease_canceller){.fd = fd, .pid = getpid()};
     return GPULEASE_OK;

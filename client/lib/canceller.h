@@ -7,5 +7,5 @@
 
 bool is_cancelled(const gpulease_canceller *canceller);
 
-/* Readable once it is cancelled, or -1 when a waiter can only look from time to time. */
+/* A descriptor that is readable once it is cancelled, or -1 if the waiter has to poll the flag. */
 int canceller_fd(const gpulease_canceller *canceller);

@@ -56,7 +56,7 @@ void descriptors_close(struct descriptors *descriptors)
     drop_lock();
 }
 
-static bool ask(int fd, uint64_t lease_id)
+static bool send_fetch_and_wait(int fd, uint64_t lease_id)
 {
     PB(FetchRequest) request = PB_INIT(FETCH_REQUEST);
     request.lease_id = lease_id;
@@ -74,8 +74,9 @@ static bool ask(int fd, uint64_t lease_id)
     return false;
 }
 
-/* Returns the reply's length, or -1. `*cut` says that the kernel dropped some descriptors. */
-static ssize_t receive(int fd, struct iovec reply, struct descriptors *descriptors, bool *cut)
+/* Returns the reply's length, or -1. `*truncated` says that the kernel dropped descriptors. */
+static ssize_t receive_reply(int fd, struct iovec reply, struct descriptors *descriptors,
+                             bool *truncated)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(descriptors->fds))];
     struct msghdr message = {.msg_iov = &reply,
@@ -93,34 +94,34 @@ static ssize_t receive(int fd, struct iovec reply, struct descriptors *descripto
     }
     drop_lock();
 
-    *cut = message.msg_flags & MSG_CTRUNC;
-    /* Success is an empty Reply, which only its descriptors tell from the end of the connection. */
-    if (length == 0 && !header && !*cut) {
+    *truncated = message.msg_flags & MSG_CTRUNC;
+    /* Success is an empty Reply, so only its descriptors tell it from the end of the connection. */
+    if (length == 0 && !header && !*truncated) {
         errno = ECONNRESET;
         return -1;
     }
     return length;
 }
 
-static bool exchange(int fd, struct descriptors *descriptors, uint64_t lease_id, size_t count,
-                     struct failure *failure)
+static bool fetch_on_socket(int fd, struct descriptors *descriptors, uint64_t lease_id,
+                            size_t count, struct failure *failure)
 {
     uint8_t reply[MAX_REPLY_BYTES];
-    bool cut = false;
+    bool truncated = false;
     ssize_t length = -1;
-    if (ask(fd, lease_id))
-        length = receive(fd, (struct iovec){reply, sizeof(reply)}, descriptors, &cut);
+    if (send_fetch_and_wait(fd, lease_id))
+        length = receive_reply(fd, (struct iovec){reply, sizeof(reply)}, descriptors, &truncated);
     if (length < 0)
         return failure_set(failure, PB_ENUM(CODE, UNAVAILABLE),
                            "lost the broker while it handed the buffer over: %s", strerror(errno));
     if (!unpack_reply(reply, (size_t)length, NULL, NULL, failure))
         return false;
-    if (cut && descriptors->count < count)
+    if (truncated && descriptors->count < count)
         return failure_set(failure, PB_ENUM(CODE, INTERNAL),
                            "this process could open only %zu of the buffer's %zu descriptors: "
                            "close some files, or raise `ulimit -n`",
                            descriptors->count, count);
-    if (cut || descriptors->count != count)
+    if (truncated || descriptors->count != count)
         return failure_set(failure, PB_ENUM(CODE, INTERNAL),
                            "the broker sent %zu descriptors for a buffer of %zu pieces",
                            descriptors->count, count);
@@ -137,7 +138,7 @@ bool descriptors_fetch(struct descriptors *descriptors, const struct channel *ch
     int fd = channel_dial(channel, SOCK_SEQPACKET, DESCRIPTOR_SOCKET_SUFFIX, failure);
     if (fd < 0)
         return false;
-    bool ok = exchange(fd, descriptors, lease_id, count, failure);
+    bool ok = fetch_on_socket(fd, descriptors, lease_id, count, failure);
     /* A forked child may have this socket too, and a late reply must not sit in it. */
     shutdown(fd, SHUT_RDWR);
     close(fd);

@@ -4,25 +4,26 @@
 
 #include "gpulease.h"
 
-static bool visible_devices(struct devices *devices, struct failure *failure)
+static bool list_visible_devices(struct devices *devices, struct failure *failure)
 {
     int count;
-    if (!driver_ok(driver.device_count(&count), "cuDeviceGetCount", failure))
+    if (!check_driver_result(driver.device_count(&count), "cuDeviceGetCount", failure))
         return false;
 
     devices->count = 0;
     for (int ordinal = 0; ordinal < count && ordinal < MAX_GPUS; ordinal++) {
         CUdevice handle;
         CUuuid uuid;
-        if (!driver_ok(driver.device_get(&handle, ordinal), "cuDeviceGet", failure) ||
-            !driver_ok(driver.device_uuid(&uuid, handle), "cuDeviceGetUuid", failure))
+        if (!check_driver_result(driver.device_get(&handle, ordinal), "cuDeviceGet", failure) ||
+            !check_driver_result(driver.device_uuid(&uuid, handle), "cuDeviceGetUuid", failure))
             return false;
         devices->list[devices->count++] = (struct device){ordinal, handle, format_uuid(uuid.bytes)};
     }
     return true;
 }
 
-static bool current_ordinal(const struct devices *devices, int *ordinal, struct failure *failure)
+static bool find_current_ordinal(const struct devices *devices, int *ordinal,
+                                 struct failure *failure)
 {
     *ordinal = 0;
     CUdevice current;
@@ -30,20 +31,20 @@ static bool current_ordinal(const struct devices *devices, int *ordinal, struct 
     /* A thread with no context is on device 0, as far as the CUDA runtime is concerned. */
     if (result == CUDA_ERROR_INVALID_CONTEXT)
         return true;
-    if (!driver_ok(result, "cuCtxGetDevice", failure))
+    if (!check_driver_result(result, "cuCtxGetDevice", failure))
         return false;
     while ((size_t)*ordinal < devices->count && devices->list[*ordinal].handle != current)
         ++*ordinal;
     return true;
 }
 
-bool allowed_devices(int wanted, struct devices *devices, struct failure *failure)
+bool list_allowed_devices(int wanted, struct devices *devices, struct failure *failure)
 {
-    if (!visible_devices(devices, failure))
+    if (!list_visible_devices(devices, failure))
         return false;
     if (wanted == GPULEASE_ANY_DEVICE)
         return true;
-    if (wanted == GPULEASE_CURRENT_DEVICE && !current_ordinal(devices, &wanted, failure))
+    if (wanted == GPULEASE_CURRENT_DEVICE && !find_current_ordinal(devices, &wanted, failure))
         return false;
     if (wanted < 0 || (size_t)wanted >= devices->count)
         return failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT),

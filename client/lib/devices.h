@@ -15,7 +15,7 @@ struct devices {
     struct device list[MAX_GPUS];
 };
 
-/* Those that a request's `device` allows. The driver must have been started. */
-bool allowed_devices(int wanted, struct devices *devices, struct failure *failure);
+/* The devices that a request's `device` allows. The driver must have been started. */
+bool list_allowed_devices(int wanted, struct devices *devices, struct failure *failure);
 
 const struct device *find_device(const struct devices *devices, const char *uuid);

@@ -15,7 +15,7 @@ static bool loaded;
 static struct failure load_failure;
 static pid_t loader_pid;
 
-bool no_device(struct failure *failure, const char *format, ...)
+bool fail_no_device(struct failure *failure, const char *format, ...)
 {
     *failure = (struct failure){.code = PB_ENUM(CODE, FAILED_PRECONDITION),
                                 .cause = PB_ENUM(CAUSE, TOO_FEW_GPUS)};
@@ -26,7 +26,7 @@ bool no_device(struct failure *failure, const char *format, ...)
     return false;
 }
 
-bool driver_ok(CUresult result, const char *call, struct failure *failure)
+bool check_driver_result(CUresult result, const char *call, struct failure *failure)
 {
     if (result == CUDA_SUCCESS)
         return true;
@@ -38,48 +38,49 @@ bool driver_ok(CUresult result, const char *call, struct failure *failure)
     return false;
 }
 
-static void *look_up(void *library, const char *symbol)
+static void *find_function(void *library, const char *symbol)
 {
     void *function = dlsym(library, symbol);
     if (!function)
-        loaded =
-            no_device(&load_failure,
-                      "the NVIDIA driver has no %s: install one for CUDA 11.2 or later", symbol);
+        loaded = fail_no_device(&load_failure,
+                                "the NVIDIA driver has no %s: install one for CUDA 11.2 or later",
+                                symbol);
     return function;
 }
 
-static void load(void)
+static void load_driver(void)
 {
     loader_pid = getpid();
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library) {
-        no_device(&load_failure,
-                  "no NVIDIA driver (%s): install it, or try simulated cards with gpubroker-sim",
-                  escaped(dlerror()).text);
+        fail_no_device(
+            &load_failure,
+            "no NVIDIA driver (%s): install it, or try simulated cards with gpubroker-sim",
+            escaped(dlerror()).text);
         return;
     }
 
     loaded = true;
-#define LOOK_UP(field, symbol, type) driver.field = (type)look_up(library, symbol);
+#define LOOK_UP(field, symbol, type) driver.field = (type)find_function(library, symbol);
     DRIVER_CALLS(LOOK_UP)
 #undef LOOK_UP
     driver.context_id = (PFN_cuCtxGetId_v12000)dlsym(library, "cuCtxGetId");
 }
 
-static bool no_visible_card(struct failure *failure)
+static bool fail_no_visible_card(struct failure *failure)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (!visible)
-        return no_device(failure, "CUDA finds no card: check that nvidia-smi lists one");
-    return no_device(failure,
-                     "CUDA finds no card with CUDA_VISIBLE_DEVICES=%s: correct or unset it",
-                     quoted(visible).text);
+        return fail_no_device(failure, "CUDA finds no card: check that nvidia-smi lists one");
+    return fail_no_device(failure,
+                          "CUDA finds no card with CUDA_VISIBLE_DEVICES=%s: correct or unset it",
+                          quoted(visible).text);
 }
 
 bool driver_start(struct failure *failure)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    pthread_once(&once, load_driver);
     if (!loaded) {
         *failure = load_failure;
         return false;
@@ -91,8 +92,8 @@ bool driver_start(struct failure *failure)
         result = driver.device_count(&count);
     if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_INVALID_DEVICE ||
         (result == CUDA_SUCCESS && count == 0))
-        return no_visible_card(failure);
-    if (driver_ok(result, "cuInit", failure))
+        return fail_no_visible_card(failure);
+    if (check_driver_result(result, "cuInit", failure))
         return true;
     if (loader_pid != getpid())
         problem_prefix(&failure->problem, "CUDA does not work in a child forked after its parent "

@@ -52,8 +52,8 @@ extern struct driver driver;
 bool driver_start(struct failure *failure);
 
 /* Whether `result` is success. If not, the failure says that `call` failed, and how. */
-bool driver_ok(CUresult result, const char *call, struct failure *failure);
+bool check_driver_result(CUresult result, const char *call, struct failure *failure);
 
 /* A failure that the caller sees as GPULEASE_NO_DEVICE. Always returns false. */
-bool no_device(struct failure *failure, const char *format, ...)
+bool fail_no_device(struct failure *failure, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

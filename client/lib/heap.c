@@ -8,7 +8,7 @@ enum {
     LEAF_BYTES = LEAF_SLOTS * HEAP_ALIGNMENT,
 };
 
-/* A page of the table from offsets to taken blocks. It exists while it has one. */
+/* A page of the index from offsets to allocated blocks. It exists only while it has a block. */
 struct leaf {
     unsigned count;
     struct block *slots[LEAF_SLOTS];
@@ -37,7 +37,7 @@ static struct size_class class_of(uint64_t bytes)
     return (struct size_class){shift + 1, (unsigned)(units >> shift) - HEAP_CLASSES};
 }
 
-static void list(struct heap *heap, struct block *block)
+static void add_to_free_list(struct heap *heap, struct block *block)
 {
     struct size_class size = class_of(block->bytes);
     struct block **head = &heap->lists[size.level][size.index];
@@ -51,7 +51,7 @@ static void list(struct heap *heap, struct block *block)
     heap->level_bits |= UINT64_C(1) << size.level;
 }
 
-static void unlist(struct heap *heap, struct block *block)
+static void remove_from_free_list(struct heap *heap, struct block *block)
 {
     struct size_class size = class_of(block->bytes);
     struct block **head = &heap->lists[size.level][size.index];
@@ -67,7 +67,7 @@ static void unlist(struct heap *heap, struct block *block)
 
 static struct block *find_fit(const struct heap *heap, uint64_t bytes)
 {
-    /* Without this look at its own class, the last free run could never be taken whole. */
+    /* The size's own class is tried first, or the last free run could never be allocated whole. */
     struct size_class size = class_of(bytes);
     struct block *nearest = heap->lists[size.level][size.index];
     if (nearest && nearest->bytes >= bytes)
@@ -89,7 +89,7 @@ static size_t slot_of(uint64_t offset)
     return offset % LEAF_BYTES / HEAP_ALIGNMENT;
 }
 
-static bool enter(struct heap *heap, struct block *block)
+static bool add_to_index(struct heap *heap, struct block *block)
 {
     struct leaf **leaf = &heap->leaves[block->offset / LEAF_BYTES];
     if (!*leaf && !(*leaf = calloc(1, sizeof(**leaf))))
@@ -99,7 +99,7 @@ static bool enter(struct heap *heap, struct block *block)
     return true;
 }
 
-static void erase(struct heap *heap, const struct block *block)
+static void remove_from_index(struct heap *heap, const struct block *block)
 {
     struct leaf **leaf = &heap->leaves[block->offset / LEAF_BYTES];
     (*leaf)->slots[slot_of(block->offset)] = NULL;
@@ -109,7 +109,7 @@ static void erase(struct heap *heap, const struct block *block)
     }
 }
 
-static void split(struct block *block, uint64_t bytes, struct block *rest)
+static void split_block(struct block *block, uint64_t bytes, struct block *rest)
 {
     *rest = (struct block){.offset = block->offset + bytes,
                            .bytes = block->bytes - bytes,
@@ -121,7 +121,7 @@ static void split(struct block *block, uint64_t bytes, struct block *rest)
     block->bytes = bytes;
 }
 
-static void absorb_above(struct block *block)
+static void merge_with_above(struct block *block)
 {
     struct block *above = block->above;
     block->bytes += above->bytes;
@@ -141,7 +141,7 @@ struct heap *heap_create(uint64_t bytes)
     }
     heap->bytes = whole->bytes = bytes;
     heap->lowest = whole;
-    list(heap, whole);
+    add_to_free_list(heap, whole);
     return heap;
 }
 
@@ -150,13 +150,13 @@ void heap_destroy(struct heap *heap)
     for (struct block *block = heap ? heap->lowest : NULL, *above; block; block = above) {
         above = block->above;
         if (!block->is_free)
-            erase(heap, block);
+            remove_from_index(heap, block);
         free(block);
     }
     free(heap);
 }
 
-enum heap_result heap_take(struct heap *heap, uint64_t bytes, struct block **block)
+enum heap_result heap_alloc(struct heap *heap, uint64_t bytes, struct block **block)
 {
     if (bytes > heap->bytes)
         return HEAP_FULL;
@@ -166,16 +166,16 @@ enum heap_result heap_take(struct heap *heap, uint64_t bytes, struct block **blo
         return HEAP_FULL;
 
     struct block *rest = NULL;
-    if ((fit->bytes > bytes && !(rest = malloc(sizeof(*rest)))) || !enter(heap, fit)) {
+    if ((fit->bytes > bytes && !(rest = malloc(sizeof(*rest)))) || !add_to_index(heap, fit)) {
         free(rest);
         return HEAP_NO_HOST_MEMORY;
     }
-    unlist(heap, fit);
+    remove_from_free_list(heap, fit);
     if (rest) {
-        split(fit, bytes, rest);
-        list(heap, rest);
+        split_block(fit, bytes, rest);
+        add_to_free_list(heap, rest);
     }
-    fit->retiring = false;
+    fit->free_pending = false;
     *block = fit;
     return HEAP_OK;
 }
@@ -188,17 +188,17 @@ struct block *heap_find(const struct heap *heap, uint64_t offset)
     return leaf ? leaf->slots[slot_of(offset)] : NULL;
 }
 
-void heap_give(struct heap *heap, struct block *block)
+void heap_free(struct heap *heap, struct block *block)
 {
-    erase(heap, block);
+    remove_from_index(heap, block);
     if (block->above && block->above->is_free) {
-        unlist(heap, block->above);
-        absorb_above(block);
+        remove_from_free_list(heap, block->above);
+        merge_with_above(block);
     }
     if (block->below && block->below->is_free) {
         block = block->below;
-        unlist(heap, block);
-        absorb_above(block);
+        remove_from_free_list(heap, block);
+        merge_with_above(block);
     }
-    list(heap, block);
+    add_to_free_list(heap, block);
 }

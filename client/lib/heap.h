@@ -1,6 +1,6 @@
 /*
- * Which parts of a range are taken: a two-level segregated fit. It knows only offsets, since the
- * host cannot write headers into device memory. No call but heap_destroy() loops over blocks.
+ * Which parts of a range are allocated: a two-level segregated fit. It knows only offsets, since
+ * the host cannot write headers into device memory. No call but heap_destroy() loops over blocks.
  */
 #pragma once
 
@@ -20,11 +20,11 @@ struct heap;
 struct block {
     uint64_t offset;
     uint64_t bytes;
-    bool retiring; /* the caller's to set, and false when it is taken */
+    bool free_pending; /* for the caller to set; false in a new block */
 
     bool is_free;
     struct block *below, *above;
-    struct block *previous, *next; /* among the free ones of its class */
+    struct block *previous, *next; /* in the free list of its class */
 };
 
 enum heap_result {
@@ -38,10 +38,10 @@ struct heap *heap_create(uint64_t bytes);
 void heap_destroy(struct heap *heap);
 
 /* `bytes` is not 0. A free run that is less than a class larger than that may be overlooked. */
-enum heap_result heap_take(struct heap *heap, uint64_t bytes, struct block **block);
+enum heap_result heap_alloc(struct heap *heap, uint64_t bytes, struct block **block);
 
-/* The taken block that starts exactly there, or NULL. */
+/* The allocated block that starts exactly at `offset`, or NULL. */
 struct block *heap_find(const struct heap *heap, uint64_t offset);
 
-/* Joins it to its free neighbours, and cannot fail. */
-void heap_give(struct heap *heap, struct block *block);
+/* Merges the block with its free neighbours. It cannot fail. */
+void heap_free(struct heap *heap, struct block *block);

@@ -10,7 +10,7 @@
 #include "thread.h"
 #include "wait.h"
 
-/* Of grants that a restart of the broker takes away before they are mapped. */
+/* A restart of the broker can lose a grant before it is mapped. It is then asked for again. */
 enum {
     MAX_TRIES = 3
 };
@@ -24,7 +24,7 @@ static bool grant_was_lost(struct channel *channel, const PB(Lease) *grant,
     if (!grant->buffer || grant->buffer->handles != PB_ENUM(HANDLES, IPC))
         return false;
 
-    /* A dead broker's classic handle is just an invalid one to the driver. */
+    /* A classic handle from a broker that has died gives no error of its own, so ask the broker. */
     PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);
     request.lease_id = grant->id;
     PB(Lease) *now = NULL;
@@ -35,28 +35,32 @@ static bool grant_was_lost(struct channel *channel, const PB(Lease) *grant,
 }
 
 static gpulease *map_grant(struct channel *channel, const PB(Lease) *grant,
-                           const struct order *order, bool *was_lost, struct failure *failure)
+                           const struct acquisition *acquisition, bool *was_lost,
+                           struct failure *failure)
 {
-    held_begin_map_or_release();
-    gpulease *lease = held_add(channel, grant, &order->devices, order->job_id != 0, failure);
+    buffers_lock_to_map_or_release();
+    gpulease *lease = buffers_add_handle(channel, grant, &acquisition->devices,
+                                         acquisition->job_id != 0, failure);
     if (lease) {
         lease->acquired = true;
     } else {
         *was_lost = grant_was_lost(channel, grant, failure);
-        *was_lost &= give_back(channel, grant->id, GIVE_BACK_PATIENCE_MS, &(struct failure){0});
+        *was_lost &=
+            release_at_broker(channel, grant->id, RELEASE_TIMEOUT_MS, &(struct failure){0});
     }
-    held_end();
+    buffers_unlock();
     return lease;
 }
 
-static gpulease *take(struct channel *channel, const struct order *order, struct failure *failure)
+static gpulease *acquire_and_map(struct channel *channel, const struct acquisition *acquisition,
+                                 struct failure *failure)
 {
     for (int try = 1;; try++) {
-        PB(Lease) *grant = wait_for_grant(channel, order, failure);
+        PB(Lease) *grant = wait_for_grant(channel, acquisition, failure);
         if (!grant)
             return NULL;
         bool was_lost = false;
-        gpulease *lease = map_grant(channel, grant, order, &was_lost, failure);
+        gpulease *lease = map_grant(channel, grant, acquisition, &was_lost, failure);
         pb_free(grant);
         if (!was_lost || try == MAX_TRIES)
             return lease;
@@ -65,22 +69,23 @@ static gpulease *take(struct channel *channel, const struct order *order, struct
 
 static gpulease *acquire(const gpulease_request *request, struct failure *failure)
 {
-    struct order order = {.started_ms = monotonic_ms()};
+    struct acquisition acquisition = {.started_ms = monotonic_ms()};
     struct channel channel;
-    if (!read_request(request, &order.request, failure) || !channel_init(&channel, NULL, failure) ||
-        !driver_start(failure) || !read_job_id(&order.job_id, failure) ||
-        !allowed_devices(order.request.device, &order.devices, failure))
+    if (!read_request(request, &acquisition.request, failure) ||
+        !channel_init(&channel, NULL, failure) || !driver_start(failure) ||
+        !read_job_id(&acquisition.job_id, failure) ||
+        !list_allowed_devices(acquisition.request.device, &acquisition.devices, failure))
         return NULL;
 
-    held_begin_map_or_release();
-    give_back_overdue(0);
-    held_end();
-    gpulease *lease = take(&channel, &order, failure);
+    buffers_lock_to_map_or_release();
+    retry_pending_releases(0);
+    buffers_unlock();
+    gpulease *lease = acquire_and_map(&channel, &acquisition, failure);
     channel_close(&channel);
     return lease;
 }
 
-static bool release(gpulease *lease, struct failure *failure)
+static bool unmap_and_release(gpulease *lease, struct failure *failure)
 {
     allocator_destroy(&lease->allocator);
     bool ok = mapping_close(&lease->mapping, failure);
@@ -90,11 +95,11 @@ static bool release(gpulease *lease, struct failure *failure)
             &failure->problem,
             "lease %" PRIu64 " is still mapped, and lasts until this process exits", lease->id);
 
-    struct failure unheard;
-    if (give_back(&lease->channel, lease->id, GIVE_BACK_PATIENCE_MS, &unheard)) {
-        give_back_overdue(0);
+    struct failure release_failure;
+    if (release_at_broker(&lease->channel, lease->id, RELEASE_TIMEOUT_MS, &release_failure)) {
+        retry_pending_releases(0);
     } else if (ok) {
-        *failure = unheard;
+        *failure = release_failure;
         ok = false;
     }
     channel_close(&lease->channel);
@@ -110,13 +115,13 @@ gpulease_result gpulease_acquire(const gpulease_request *request, gpulease **lea
         failure_set(&failure, PB_ENUM(CODE, INVALID_ARGUMENT),
                     "gpulease_acquire was given NULL for its %s: pass the address of one",
                     request ? "lease" : "request");
-        return fail_with(&failure);
+        return set_last_error(&failure);
     }
 
     int cancel_state = defer_thread_cancellation();
     *lease = acquire(request, &failure);
     pthread_setcancelstate(cancel_state, NULL);
-    return *lease ? GPULEASE_OK : fail_with(&failure);
+    return *lease ? GPULEASE_OK : set_last_error(&failure);
 }
 
 gpulease_result gpulease_release(gpulease *lease)
@@ -125,15 +130,15 @@ gpulease_result gpulease_release(gpulease *lease)
         return GPULEASE_OK;
     struct failure failure;
     int cancel_state = defer_thread_cancellation();
-    held_begin_map_or_release();
-    bool last = held_remove(lease);
-    /* A forked child leaves the allocator too, which another thread may have been changing. */
-    bool ok = !last || lease->pid != getpid() || release(lease, &failure);
-    held_end();
+    buffers_lock_to_map_or_release();
+    bool last = buffers_remove_handle(lease);
+    /* A forked child must not touch the allocator, which another thread may have been changing. */
+    bool ok = !last || lease->pid != getpid() || unmap_and_release(lease, &failure);
+    buffers_unlock();
     pthread_setcancelstate(cancel_state, NULL);
     if (last)
         free(lease);
-    return ok ? GPULEASE_OK : fail_with(&failure);
+    return ok ? GPULEASE_OK : set_last_error(&failure);
 }
 
 void *gpulease_ptr(const gpulease *lease)

@@ -7,24 +7,24 @@
 #include "descriptors.h"
 
 enum {
-    CONTEXT_PATIENCE_MS = 3000,
+    CONTEXT_TIMEOUT_MS = 3000,
     CONTEXT_RETRY_MS = 50,
 };
 
 /*
- * The broker has left room for the context, but some of it may be on its way back from a process
+ * The broker has set aside a context reserve, but some of it may be on its way back from a process
  * that has exited. Inside a job the preload library does the waiting, and its answer is final.
  */
 static bool retain_context(struct mapping *mapping, bool in_job, struct failure *failure)
 {
-    int64_t give_up_ms = monotonic_ms() + (in_job ? 0 : CONTEXT_PATIENCE_MS);
+    int64_t give_up_ms = monotonic_ms() + (in_job ? 0 : CONTEXT_TIMEOUT_MS);
     CUresult result;
     while ((result = driver.primary_retain(&mapping->context, mapping->device)) ==
                CUDA_ERROR_OUT_OF_MEMORY &&
            monotonic_ms() < give_up_ms)
         poll(NULL, 0, CONTEXT_RETRY_MS);
 
-    if (driver_ok(result, "cuDevicePrimaryCtxRetain", failure))
+    if (check_driver_result(result, "cuDevicePrimaryCtxRetain", failure))
         return true;
     if (result == CUDA_ERROR_OUT_OF_MEMORY && in_job) {
         failure->code = PB_ENUM(CODE, RESOURCE_EXHAUSTED);
@@ -54,16 +54,17 @@ static bool map_piece(struct mapping *mapping, int fd, CUdeviceptr at, uint64_t 
                       struct failure *failure)
 {
     CUmemGenericAllocationHandle handle;
-    if (!driver_ok(driver.handle_import(&handle, (void *)(uintptr_t)fd,
-                                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
-                   "cuMemImportFromShareableHandle", failure))
+    if (!check_driver_result(driver.handle_import(&handle, (void *)(uintptr_t)fd,
+                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+                             "cuMemImportFromShareableHandle", failure))
         return false;
     CUresult mapped = driver.map(at, bytes, 0, handle, 0);
     if (mapped == CUDA_SUCCESS)
         mapping->piece_bytes[mapping->pieces++] = bytes;
     /* From here the mapping alone keeps the memory. */
     CUresult released = driver.handle_release(handle);
-    return driver_ok(mapped, "cuMemMap", failure) && driver_ok(released, "cuMemRelease", failure);
+    return check_driver_result(mapped, "cuMemMap", failure) &&
+           check_driver_result(released, "cuMemRelease", failure);
 }
 
 static bool map_descriptors(struct mapping *mapping, const struct channel *channel,
@@ -73,8 +74,8 @@ static bool map_descriptors(struct mapping *mapping, const struct channel *chann
     for (size_t i = 0; i < buffer->n_piece_bytes; i++)
         mapping->bytes += buffer->piece_bytes[i];
     CUdeviceptr at;
-    if (!driver_ok(driver.address_reserve(&at, mapping->bytes, 0, 0, 0), "cuMemAddressReserve",
-                   failure))
+    if (!check_driver_result(driver.address_reserve(&at, mapping->bytes, 0, 0, 0),
+                             "cuMemAddressReserve", failure))
         return false;
     mapping->ptr = at;
 
@@ -88,17 +89,18 @@ static bool map_descriptors(struct mapping *mapping, const struct channel *chann
 
     CUmemAccessDesc access = {.location = {CU_MEM_LOCATION_TYPE_DEVICE, mapping->device},
                               .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return ok && driver_ok(driver.set_access(mapping->ptr, mapping->bytes, &access, 1),
-                           "cuMemSetAccess", failure);
+    return ok && check_driver_result(driver.set_access(mapping->ptr, mapping->bytes, &access, 1),
+                                     "cuMemSetAccess", failure);
 }
 
-static bool open_classic(struct mapping *mapping, const PB(Lease) *lease, struct failure *failure)
+static bool open_classic_handle(struct mapping *mapping, const PB(Lease) *lease,
+                                struct failure *failure)
 {
     CUipcMemHandle handle;
     memcpy(&handle, lease->buffer->ipc_handle.data, sizeof(handle));
     CUdeviceptr ptr;
-    if (!driver_ok(driver.ipc_open(&ptr, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-                   "cuIpcOpenMemHandle", failure))
+    if (!check_driver_result(driver.ipc_open(&ptr, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                             "cuIpcOpenMemHandle", failure))
         return false;
     mapping->ptr = ptr;
     mapping->bytes = lease->gpus[0]->bytes;
@@ -112,12 +114,12 @@ static bool context_is_gone(CUresult result)
            result == CUDA_ERROR_DEINITIALIZED;
 }
 
-static bool close_classic(const struct mapping *mapping, struct failure *failure)
+static bool close_classic_handle(const struct mapping *mapping, struct failure *failure)
 {
-    /* It goes with its context, and a context made since knows no such pointer. */
+    /* A reset closes the handle with its context, and the new context does not know the pointer. */
     CUresult result = driver.ipc_close(mapping->ptr);
     return context_is_gone(result) || result == CUDA_ERROR_INVALID_VALUE ||
-           driver_ok(result, "cuIpcCloseMemHandle", failure);
+           check_driver_result(result, "cuIpcCloseMemHandle", failure);
 }
 
 static bool unmap_pieces(const struct mapping *mapping, struct failure *failure)
@@ -125,17 +127,18 @@ static bool unmap_pieces(const struct mapping *mapping, struct failure *failure)
     CUdeviceptr at = mapping->ptr;
     for (size_t i = 0; i < mapping->pieces; at += mapping->piece_bytes[i++]) {
         CUresult result = driver.unmap(at, mapping->piece_bytes[i]);
-        if (result != CUDA_ERROR_DEINITIALIZED && !driver_ok(result, "cuMemUnmap", failure))
+        if (result != CUDA_ERROR_DEINITIALIZED &&
+            !check_driver_result(result, "cuMemUnmap", failure))
             return false;
     }
-    /* Only addresses are at stake, not memory. */
+    /* A failure here leaks only addresses, not memory. */
     driver.address_free(mapping->ptr, mapping->bytes);
     return true;
 }
 
 static bool unmap(struct mapping *mapping, struct failure *failure)
 {
-    bool ok = mapping->handles == PB_ENUM(HANDLES, IPC) ? close_classic(mapping, failure)
+    bool ok = mapping->handles == PB_ENUM(HANDLES, IPC) ? close_classic_handle(mapping, failure)
                                                         : unmap_pieces(mapping, failure);
     if (ok)
         mapping->ptr = 0;
@@ -159,11 +162,12 @@ bool mapping_open(struct mapping *mapping, const struct channel *channel, const 
     if (!retain_context(mapping, in_job, failure))
         return false;
 
-    bool ok = driver_ok(driver.context_push(mapping->context), "cuCtxPushCurrent", failure);
+    bool ok =
+        check_driver_result(driver.context_push(mapping->context), "cuCtxPushCurrent", failure);
     if (!ok)
         goto release_context;
     ok = mapping->handles == PB_ENUM(HANDLES, IPC)
-             ? open_classic(mapping, lease, failure)
+             ? open_classic_handle(mapping, lease, failure)
              : map_descriptors(mapping, channel, lease, failure);
     if (!ok && mapping->ptr)
         unmap(mapping, &(struct failure){0});
@@ -184,6 +188,6 @@ bool mapping_close(struct mapping *mapping, struct failure *failure)
         driver.context_pop(&(CUcontext){0});
     driver.primary_release(mapping->device);
 
-    return unmapped &&
-           (context_is_gone(finished) || driver_ok(finished, "work queued on the device", failure));
+    return unmapped && (context_is_gone(finished) ||
+                        check_driver_result(finished, "work queued on the device", failure));
 }

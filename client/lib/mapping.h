@@ -17,5 +17,5 @@ struct mapping {
 bool mapping_open(struct mapping *mapping, const struct channel *channel, const PB(Lease) *lease,
                   CUdevice device, bool in_job, struct failure *failure);
 
-/* Waits for queued work, and unmaps even if that failed. `ptr` is then 0, unless it could not. */
+/* Waits for queued work, and unmaps even if that failed. `ptr` is 0 if the unmapping succeeded. */
 bool mapping_close(struct mapping *mapping, struct failure *failure);

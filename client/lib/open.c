@@ -1,20 +1,20 @@
-/* Mapping a buffer that is already there. */
+/* Opening a buffer that has already been acquired. */
 #include "buffers.h"
 #include "release.h"
 #include "request.h"
 #include "result.h"
 #include "thread.h"
 
-static gpulease *join(struct channel *channel, const PB(OpenRequest) *request,
-                      const struct devices *devices, struct failure *failure)
+static gpulease *open_and_map(struct channel *channel, const PB(OpenRequest) *request,
+                              const struct devices *devices, struct failure *failure)
 {
     PB(Lease) *grant = NULL;
     if (!channel_call(channel, "Open", request, &grant, failure))
         return NULL;
-    give_back_overdue(grant->id);
-    gpulease *lease = held_add(channel, grant, devices, request->job_id != 0, failure);
+    retry_pending_releases(grant->id);
+    gpulease *lease = buffers_add_handle(channel, grant, devices, request->job_id != 0, failure);
     if (!lease)
-        give_back(channel, grant->id, GIVE_BACK_PATIENCE_MS, &(struct failure){0});
+        release_at_broker(channel, grant->id, RELEASE_TIMEOUT_MS, &(struct failure){0});
     pb_free(grant);
     return lease;
 }
@@ -25,25 +25,28 @@ static gpulease *open_buffer(PB(OpenRequest) *request, struct failure *failure)
     struct devices devices;
     if (!channel_init(&channel, NULL, failure) || !driver_start(failure) ||
         !read_job_id(&request->job_id, failure) ||
-        !allowed_devices(GPULEASE_ANY_DEVICE, &devices, failure))
+        !list_allowed_devices(GPULEASE_ANY_DEVICE, &devices, failure))
         return NULL;
-    held_begin_open();
-    gpulease *lease = join(&channel, request, &devices, failure);
-    held_end();
+    buffers_lock_to_open();
+    gpulease *lease = open_and_map(&channel, request, &devices, failure);
+    buffers_unlock();
     channel_close(&channel);
     return lease;
 }
 
-static bool is_complete(const PB(OpenRequest) *request, gpulease **lease, struct failure *failure)
+static bool check_arguments(const PB(OpenRequest) *request, gpulease **lease,
+                            struct failure *failure)
 {
     struct problem problem;
     if (!lease)
-        return INVALID(failure, "the place for the lease is NULL: pass the address of a pointer");
+        return FAIL_INVALID(failure,
+                            "the place for the lease is NULL: pass the address of a pointer");
     if (!*request->name && request->lease_id == 0)
-        return INVALID(failure, "there is no name or id to open: give one that `gpubroker status` "
-                                "shows");
+        return FAIL_INVALID(failure,
+                            "there is no name or id to open: give one that `gpubroker status` "
+                            "shows");
     return check_text(request->name, MAX_NAME_BYTES, "the name", &problem) ||
-           INVALID(failure, "%s", problem.text);
+           FAIL_INVALID(failure, "%s", problem.text);
 }
 
 static gpulease_result open_by(const char *name, uint64_t id, gpulease **lease)
@@ -54,8 +57,8 @@ static gpulease_result open_by(const char *name, uint64_t id, gpulease **lease)
     struct failure failure;
     if (lease)
         *lease = NULL;
-    if (!is_complete(&request, lease, &failure) || !lease)
-        return fail_with(&failure);
+    if (!check_arguments(&request, lease, &failure) || !lease)
+        return set_last_error(&failure);
 
     int cancel_state = defer_thread_cancellation();
     *lease = open_buffer(&request, &failure);
@@ -63,8 +66,8 @@ static gpulease_result open_by(const char *name, uint64_t id, gpulease **lease)
     if (*lease)
         return GPULEASE_OK;
     if (failure.code == PB_ENUM(CODE, NOT_FOUND))
-        return fail_as(GPULEASE_NOT_FOUND, GPULEASE_CAUSE_OTHER, &failure);
-    return fail_with(&failure);
+        return set_last_error_as(GPULEASE_NOT_FOUND, GPULEASE_CAUSE_OTHER, &failure);
+    return set_last_error(&failure);
 }
 
 gpulease_result gpulease_open(const char *name, gpulease **lease)

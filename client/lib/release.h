@@ -1,6 +1,7 @@
 /*
- * Telling the broker that this process has done with a lease or a request. A broker that is away
- * would go on holding it for as long as the process lives, so the news is kept until it is heard.
+ * Telling the broker that this process is done with a lease or a request. A broker that missed the
+ * call would keep the lease as long as the process lives, so a release that fails is tried again
+ * later.
  */
 #pragma once
 
@@ -8,11 +9,12 @@
 
 /* Long enough for a restart. gpulease.h states it. */
 enum {
-    GIVE_BACK_PATIENCE_MS = 10000
+    RELEASE_TIMEOUT_MS = 10000
 };
 
-/* Tries for `patience_ms`. If no broker has answered by then, give_back_overdue() takes over. */
-bool give_back(struct channel *channel, uint64_t id, int64_t patience_ms, struct failure *failure);
+/* Tries for `timeout_ms`. If no broker has answered by then, the release is kept as pending. */
+bool release_at_broker(struct channel *channel, uint64_t id, int64_t timeout_ms,
+                       struct failure *failure);
 
-/* Tries once more for each that was left over, except one that is held again, or 0. */
-void give_back_overdue(uint64_t reopened_id);
+/* Tries each pending release once, and drops that of `reopened_id`, which may be 0. */
+void retry_pending_releases(uint64_t reopened_id);

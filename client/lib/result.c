@@ -21,7 +21,7 @@ gpulease_cause public_cause(PB(Cause) cause)
     return (size_t)cause < sizeof(causes) / sizeof(*causes) ? causes[cause] : GPULEASE_CAUSE_OTHER;
 }
 
-static gpulease_result refusal(PB(Cause) cause)
+static gpulease_result refusal_result(PB(Cause) cause)
 {
     switch (cause) {
     case PB_ENUM(CAUSE, TOO_LARGE):
@@ -51,7 +51,7 @@ static gpulease_result public_result(const struct failure *failure)
         return GPULEASE_CANCELLED;
     case PB_ENUM(CODE, FAILED_PRECONDITION):
     case PB_ENUM(CODE, PERMISSION_DENIED):
-        return refusal(failure->cause);
+        return refusal_result(failure->cause);
     case PB_ENUM(CODE, INVALID_ARGUMENT):
     case PB_ENUM(CODE, NOT_FOUND):
         return GPULEASE_INVALID;
@@ -62,12 +62,8 @@ static gpulease_result public_result(const struct failure *failure)
     }
 }
 
-bool no_host_memory(struct failure *failure)
-{
-    return failure_set(failure, PB_ENUM(CODE, INTERNAL), "out of host memory");
-}
-
-gpulease_result fail_as(gpulease_result result, gpulease_cause cause, const struct failure *failure)
+gpulease_result set_last_error_as(gpulease_result result, gpulease_cause cause,
+                                  const struct failure *failure)
 {
     last_problem = failure->problem;
     last_reason = (gpulease_reason){last_problem.text, cause, failure->requested, failure->limit,
@@ -75,9 +71,9 @@ gpulease_result fail_as(gpulease_result result, gpulease_cause cause, const stru
     return result;
 }
 
-gpulease_result fail_with(const struct failure *failure)
+gpulease_result set_last_error(const struct failure *failure)
 {
-    return fail_as(public_result(failure), public_cause(failure->cause), failure);
+    return set_last_error_as(public_result(failure), public_cause(failure->cause), failure);
 }
 
 const char *gpulease_last_error(void)

@@ -4,16 +4,14 @@
 #include "client/channel/channel.h"
 #include "gpulease.h"
 
-#define INVALID(failure, ...) failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT), __VA_ARGS__)
+#define FAIL_INVALID(failure, ...) \
+    failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT), __VA_ARGS__)
 
-/* Always returns false. */
-bool no_host_memory(struct failure *failure);
+/* Makes the failure the thread's last error, and returns its result. */
+gpulease_result set_last_error(const struct failure *failure);
 
-/* Makes it the thread's last error. */
-gpulease_result fail_with(const struct failure *failure);
-
-/* The same, for a failure that the protocol has no words for. */
-gpulease_result fail_as(gpulease_result result, gpulease_cause cause,
-                        const struct failure *failure);
+/* The same, for a result that the protocol has no code for. */
+gpulease_result set_last_error_as(gpulease_result result, gpulease_cause cause,
+                                  const struct failure *failure);
 
 gpulease_cause public_cause(PB(Cause) cause);

@@ -1,8 +1,9 @@
+/* Keeping pthread_cancel out of the library's calls. */
 #pragma once
 
 #include <pthread.h>
 
-/* pthread_cancel would strand whatever is held at that moment, so it is put off until the end. */
+/* A cancelled thread would leak its locks and leases. Returns the state to restore. */
 static inline int defer_thread_cancellation(void)
 {
     int before;

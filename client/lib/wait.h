@@ -1,10 +1,11 @@
-/* Asking the broker for a buffer, and keeping the caller told until it is granted. */
+/* Asking the broker for a buffer, and reporting progress to the caller until it is granted. */
 #pragma once
 
 #include "devices.h"
 #include "gpulease.h"
 
-struct order {
+/* One call of gpulease_acquire(). */
+struct acquisition {
     gpulease_request request;
     struct devices devices;
     uint64_t job_id; /* or 0 */
@@ -12,5 +13,5 @@ struct order {
 };
 
 /* Returns the granted lease, to be freed with pb_free(), or NULL. */
-PB(Lease) *wait_for_grant(struct channel *channel, const struct order *order,
+PB(Lease) *wait_for_grant(struct channel *channel, const struct acquisition *acquisition,
                           struct failure *failure);

@@ -36,14 +36,14 @@ typedef enum gpulease_result {
     GPULEASE_OK = 0,
 
     /* Not now: the same request may be granted later. */
-    GPULEASE_BUSY = 1,      /* It would have had to wait, and might not. */
-    GPULEASE_TIMED_OUT = 2, /* It waited for wait_ms. */
+    GPULEASE_BUSY = 1,      /* No memory is free now, and the request said not to wait. */
+    GPULEASE_TIMED_OUT = 2, /* The request waited for wait_ms. */
     GPULEASE_CANCELLED = 3, /* By a canceller, the progress callback or `gpubroker release`. */
 
     /* Never, as things are set up. */
-    GPULEASE_TOO_LARGE = 4,  /* No card that it may use could hold it. */
+    GPULEASE_TOO_LARGE = 4,  /* No card that the request may use is large enough. */
     GPULEASE_OVER_QUOTA = 5, /* The quota would not allow it, even with nothing else held. */
-    GPULEASE_OVER_JOB = 6,   /* The job that this process runs in could not hold it. */
+    GPULEASE_OVER_JOB = 6,   /* It does not fit the job that this process runs in. */
     GPULEASE_REFUSED = 7,    /* For any other reason. */
 
     /* Something is wrong. */
@@ -54,25 +54,25 @@ typedef enum gpulease_result {
     GPULEASE_FAILED = 12,       /* Anything else, such as no host memory. */
 
     /* Not until this process or another does something first. */
-    GPULEASE_DEADLOCK = 13,  /* It holds a buffer, and only those who wait could make room. */
+    GPULEASE_DEADLOCK = 13,  /* The caller holds a buffer, and needs memory of other waiters. */
     GPULEASE_NOT_FOUND = 14, /* There is no such buffer to open. */
     GPULEASE_NO_SPACE = 15   /* The lease has no room for the block. */
 } gpulease_result;
 
-/* What stands in a request's way. */
+/* Why a request is not granted. */
 typedef enum gpulease_cause {
     GPULEASE_CAUSE_OTHER = 0,           /* None of these, and there are no numbers. */
     GPULEASE_CAUSE_CARD_SIZE = 1,       /* What the largest card can lease. */
     GPULEASE_CAUSE_QUOTA_MEM = 2,       /* The user's quota of memory. */
-    GPULEASE_CAUSE_QUOTA_GROUP_MEM = 3, /* A group's. */
+    GPULEASE_CAUSE_QUOTA_GROUP_MEM = 3, /* A group's limit on memory. */
     GPULEASE_CAUSE_QUOTA_LEASES = 4,    /* The numbers count leases. */
     GPULEASE_CAUSE_QUOTA_QUEUED = 5,    /* The numbers count waiting requests. */
     GPULEASE_CAUSE_JOB = 6,             /* The lease of the job that this process runs in. */
     GPULEASE_CAUSE_LEASED = 7,          /* Other leases have the memory. */
-    GPULEASE_CAUSE_OUTSIDE = 8,         /* Programs that do not use the broker have it. */
-    GPULEASE_CAUSE_DRAINING = 9,        /* It is kept for a request that has waited long. */
-    GPULEASE_CAUSE_PREPARING = 10,      /* It fits, and the broker is taking hold of it. */
-    GPULEASE_CAUSE_DEADLOCK = 11,       /* Processes that are themselves waiting have it. */
+    GPULEASE_CAUSE_OUTSIDE = 8,         /* Programs that do not use the broker have the memory. */
+    GPULEASE_CAUSE_DRAINING = 9,        /* The card is kept for an overdue request. */
+    GPULEASE_CAUSE_PREPARING = 10,      /* The request fits, and the broker is allocating it. */
+    GPULEASE_CAUSE_DEADLOCK = 11,       /* Processes that are waiting too have the memory. */
     GPULEASE_CAUSE_BUFFER = 12          /* The lease that a block is to come from. */
 } gpulease_cause;
 
@@ -222,8 +222,7 @@ gpulease_result gpulease_alloc(gpulease *lease, uint64_t bytes, void *stream, vo
  */
 gpulease_result gpulease_free(gpulease *lease, void *ptr, void *stream);
 
-/* The bytes that are not allocated, which may lie in pieces. 0 for NULL, and for an opened lease.
- */
+/* The bytes that are not allocated, which may lie in pieces. 0 for NULL or an opened lease. */
 uint64_t gpulease_available(const gpulease *lease);
 
 #pragma GCC visibility pop

@@ -17,7 +17,7 @@ def encode(text: str, what: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _read(text: str, is_time: bool) -> int:
+def _read_quantity(text: str, is_time: bool) -> int:
     value = ctypes.c_int64()
     problem = lib.read_quantity(encode(text, "the time" if is_time else "the size"), is_time, value)
     if problem:
@@ -35,12 +35,12 @@ def whole_number(value: int, what: str, bits: int = 63) -> int:
 
 
 def size_in_bytes(size: int | str) -> int:
-    return _read(size, False) if isinstance(size, str) else whole_number(size, "the size")
+    return _read_quantity(size, False) if isinstance(size, str) else whole_number(size, "the size")
 
 
 def wait_in_ms(wait: float | str | timedelta | None) -> int:
     if isinstance(wait, str):
-        return _read(wait, True)
+        return _read_quantity(wait, True)
     if isinstance(wait, bool):
         raise Invalid(f"wait={wait} is not a time: give 0 never to wait, or None to wait for ever")
     seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait

@@ -33,11 +33,11 @@ class NotNow(Error):
 
 
 class Busy(NotNow):
-    """It would have had to wait, and might not."""
+    """No memory is free now, and the request said not to wait."""
 
 
 class TimedOut(NotNow, TimeoutError):
-    """It waited for as long as it might."""
+    """The request was not granted within its `wait`."""
 
 
 class Cancelled(NotNow):
@@ -45,15 +45,15 @@ class Cancelled(NotNow):
 
 
 class Deadlock(NotNow):
-    """This thread holds a buffer, and only those who wait could make room."""
+    """This thread holds a buffer, and the memory that it needs is held by others that wait."""
 
 
 class Refused(Error):
-    """It could never be granted, as things are set up."""
+    """The request could never be granted, as things are set up."""
 
 
 class TooLarge(Refused):
-    """No card that it may use could hold it."""
+    """No card that the request may use is large enough."""
 
 
 class OverQuota(Refused):
@@ -61,7 +61,7 @@ class OverQuota(Refused):
 
 
 class OverJob(Refused):
-    """The job that this process runs in could not hold it."""
+    """The request does not fit the job that this process runs in."""
 
 
 class Invalid(Error, ValueError):

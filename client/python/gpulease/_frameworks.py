@@ -6,30 +6,30 @@ from typing import Any
 
 from ._errors import Error, check
 from ._lease import Lease
-from ._lease_ref import Hold
+from ._lease_ref import LeaseRef
 from ._native import address_of, lib
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 
 
-def hold_for_blocks(lease: Lease) -> Hold:
+def ref_for_blocks(lease: Lease) -> LeaseRef:
     """Fails now, with the reason, for a lease that a framework would only find to be full."""
-    hold = Hold(lease._held())
+    ref = LeaseRef(lease._held())
     try:
-        check(lib.gpulease_alloc(hold.lease, 0, None, ctypes.c_void_p()))
+        check(lib.gpulease_alloc(ref.lease, 0, None, ctypes.c_void_p()))
     except Error:
-        hold.drop()
+        ref.drop()
         raise
-    return hold
+    return ref
 
 
 def use_in_cupy(lease: Lease) -> None:
     """Until the lease is released, CuPy allocates in it, on its device."""
     import cupy
 
-    hold = hold_for_blocks(lease)
+    ref = ref_for_blocks(lease)
     functions = address_of(lib.alloc_on_default_stream), address_of(lib.free_when_idle)
-    allocator = cupy.cuda.CFunctionAllocator(hold.address, *functions, hold)
+    allocator = cupy.cuda.CFunctionAllocator(ref.address, *functions, ref)
     device = lease.device
 
     def allocate(size: int) -> Any:
@@ -44,20 +44,20 @@ def use_in_cupy(lease: Lease) -> None:
     pool = cupy.cuda.MemoryPool(allocate)
     malloc, default = pool.malloc, cupy.get_default_memory_pool().malloc
 
-    def turn_off() -> None:
+    def remove_allocator() -> None:
         if cupy.cuda.get_allocator() is malloc:
             cupy.cuda.set_allocator(default)
         pool.free_all_blocks()
 
     cupy.cuda.Device(device).use()
     cupy.cuda.set_allocator(malloc)
-    lease._turn_off.append(turn_off)
+    lease._allocator_removers.append(remove_allocator)
 
 
 def use_in_numba(lease: Lease) -> None:
     """Until the lease is released, Numba allocates in it. Call it before Numba uses CUDA."""
-    hold = hold_for_blocks(lease)
+    ref = ref_for_blocks(lease)
     from . import _numba
 
-    _numba.use(lease.device, hold)
-    lease._turn_off.append(functools.partial(_numba.stop_using, lease.device, hold))
+    _numba.use(lease.device, ref)
+    lease._allocator_removers.append(functools.partial(_numba.stop_using, lease.device, ref))

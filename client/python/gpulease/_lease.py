@@ -8,26 +8,26 @@ from typing import Any, Literal, NoReturn
 from . import _native
 from ._arguments import encode, size_in_bytes, wait_in_ms, whole_number
 from ._errors import Invalid, check
-from ._lease_ref import Hold
+from ._lease_ref import LeaseRef
 from ._native import lib
-from ._progress import Line, Listener, Progress
+from ._progress import Listener, Progress, ProgressLine
 from ._view import View
 
 
 class Lease:
     """A buffer of `nbytes` at device pointer `ptr`, on CUDA device `device`."""
 
-    def __init__(self, hold: Hold) -> None:
-        self.id: int = lib.gpulease_id(hold.lease)
-        self.device: int = lib.gpulease_device(hold.lease)
-        self.nbytes: int = lib.gpulease_bytes(hold.lease)
-        self._hold: Hold | None = hold
+    def __init__(self, ref: LeaseRef) -> None:
+        self.id: int = lib.gpulease_id(ref.lease)
+        self.device: int = lib.gpulease_device(ref.lease)
+        self.nbytes: int = lib.gpulease_bytes(ref.lease)
+        self._ref: LeaseRef | None = ref
         self._whole: View | None = None
         self._torch_pools: Any = None
-        self._turn_off: list[Callable[[], object]] = []  # its allocators
+        self._allocator_removers: list[Callable[[], object]] = []
 
     def __repr__(self) -> str:
-        state = f"{self.nbytes} bytes on device {self.device}" if self._hold else "released"
+        state = f"{self.nbytes} bytes on device {self.device}" if self._ref else "released"
         return f"<gpulease.Lease {self.id}: {state}>"
 
     def __reduce__(self) -> NoReturn:
@@ -39,18 +39,18 @@ class Lease:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def _held(self) -> Hold:
-        if not self._hold:
+    def _held(self) -> LeaseRef:
+        if not self._ref:
             raise Invalid(f"lease {self.id} has been released: acquire another")
-        return self._hold
+        return self._ref
 
     def release(self) -> None:
         """Turns its allocators off. The memory goes back once no view or array uses it."""
-        hold, self._hold, self._torch_pools = self._hold, None, None
-        while self._turn_off:
-            self._turn_off.pop()()
-        if hold:
-            hold.drop()
+        ref, self._ref, self._torch_pools = self._ref, None, None
+        while self._allocator_removers:
+            self._allocator_removers.pop()()
+        if ref:
+            ref.drop()
 
     @property
     def ptr(self) -> int:
@@ -73,7 +73,7 @@ class Lease:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # A consumer keeps this object and no other, so the memory must now last as long as it.
-        if not self._hold:
+        if not self._ref:
             raise AttributeError(f"lease {self.id} has been released, and is no array")
         self._whole = self._whole or self.view()
         return self._whole.__cuda_array_interface__
@@ -110,7 +110,7 @@ def acquire(
     While it waits it keeps a line on stderr, or calls `progress` about once a second. An exception
     there, or Ctrl-C, withdraws the request.
     """
-    line = Line()
+    line = ProgressLine()
     listener = Listener(progress if callable(progress) else line if progress else lambda _: None)
     request = _native.Request(
         ctypes.sizeof(_native.Request),
@@ -120,25 +120,25 @@ def acquire(
         encode(name, "the name"),
         listener.function,
     )
-    hold = Hold()
+    ref = LeaseRef()
     try:
-        result = lib.gpulease_acquire(request, hold.address)
+        result = lib.gpulease_acquire(request, ref.address)
         if listener.raised:
             raise listener.raised
         check(result)
     except BaseException:
-        hold.drop()  # Now, and not when the traceback is let go: a notebook keeps the last.
+        ref.drop()  # Now, and not when the traceback is let go: a notebook keeps the last.
         raise
     finally:
         line.end()
-    return Lease(hold)
+    return Lease(ref)
 
 
 def open(buffer: str | int) -> Lease:
     """Maps a buffer that one of your processes holds, by its name or id. It never waits."""
-    hold = Hold()
+    ref = LeaseRef()
     if isinstance(buffer, str):
-        check(lib.gpulease_open(encode(buffer, "the name"), hold.address))
+        check(lib.gpulease_open(encode(buffer, "the name"), ref.address))
     else:
-        check(lib.gpulease_open_id(whole_number(buffer, "the id"), hold.address))
-    return Lease(hold)
+        check(lib.gpulease_open_id(whole_number(buffer, "the id"), ref.address))
+    return Lease(ref)

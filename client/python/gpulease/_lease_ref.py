@@ -1,4 +1,4 @@
-"""One share in the count that keeps a lease: see native/hold.h."""
+"""One reference to a lease, in the count that keeps it: see native/lease_ref.h."""
 
 import ctypes
 import warnings
@@ -11,19 +11,19 @@ from ._native import lib
 
 def _drop_quietly(address: int) -> None:
     try:
-        check(lib.hold_drop(address))
+        check(lib.lease_ref_drop(address))
     except Error as error:
         warnings.warn(f"gpulease: {error}", RuntimeWarning, stacklevel=1)
 
 
-class Hold:
-    def __init__(self, other: "Hold | None" = None) -> None:
+class LeaseRef:
+    def __init__(self, other: "LeaseRef | None" = None) -> None:
         """Shares `other`'s lease. Without it, a lease is to be put at `address`."""
-        self.address: int = other.address if other else lib.hold_create()
+        self.address: int = other.address if other else lib.lease_ref_create()
         if not self.address:
             raise MemoryError
         if other:
-            lib.hold_take(self.address)
+            lib.lease_ref_add(self.address)
         self._finalizer = weakref.finalize(self, _drop_quietly, self.address)
         self._finalizer.atexit = False  # Exiting gives the memory back, and need not wait.
 
@@ -36,4 +36,4 @@ class Hold:
 
     def drop(self) -> None:
         if self._finalizer.detach():
-            check(lib.hold_drop(self.address))
+            check(lib.lease_ref_drop(self.address))

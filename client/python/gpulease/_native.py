@@ -90,9 +90,9 @@ _declare("gpulease_alloc", c_int, c_void_p, c_uint64, c_void_p, POINTER(c_void_p
 _declare("gpulease_free", c_int, c_void_p, c_void_p, c_void_p)
 _declare("gpulease_available", c_uint64, c_void_p)
 
-_declare("hold_create", c_void_p)
-_declare("hold_take", None, c_void_p)
-_declare("hold_drop", c_int, c_void_p)
+_declare("lease_ref_create", c_void_p)
+_declare("lease_ref_add", None, c_void_p)
+_declare("lease_ref_drop", c_int, c_void_p)
 _declare("read_quantity", c_char_p, c_char_p, c_bool, POINTER(c_int64))
 _declare("status_fetch", c_char_p, POINTER(Status))
 _declare("status_free", None, POINTER(Status))

@@ -9,10 +9,10 @@ from typing import Any
 from numba import cuda
 
 from ._errors import Error, check
-from ._lease_ref import Hold
+from ._lease_ref import LeaseRef
 from ._native import lib
 
-_holds: dict[int, Hold] = {}  # by device
+_refs: dict[int, LeaseRef] = {}  # by device
 
 
 class Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
@@ -21,17 +21,17 @@ class Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     def initialize(self) -> None:
         pass
 
-    def _hold(self) -> Hold:
+    def _ref(self) -> LeaseRef:
         device = int(self.context.device.id)
-        if device not in _holds:
+        if device not in _refs:
             raise Error(f"Numba has no lease on device {device}: give it one with use_in_numba()")
-        return _holds[device]
+        return _refs[device]
 
     def memalloc(self, size: int) -> Any:
-        hold, block = self._hold(), ctypes.c_void_p()
-        check(lib.gpulease_alloc(hold.lease, max(size, 1), None, block))
-        lib.hold_take(hold.address)
-        address, device = hold.address, int(self.context.device.id)
+        ref, block = self._ref(), ctypes.c_void_p()
+        check(lib.gpulease_alloc(ref.lease, max(size, 1), None, block))
+        lib.lease_ref_add(ref.address)
+        address, device = ref.address, int(self.context.device.id)
 
         deallocations = self.deallocations
 
@@ -53,22 +53,22 @@ class Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
             self.deallocations.clear()
 
     def get_memory_info(self) -> Any:
-        lease = self._hold().lease
+        lease = self._ref().lease
         return cuda.MemoryInfo(lib.gpulease_available(lease), lib.gpulease_bytes(lease))
 
     def get_ipc_handle(self, memory: object) -> Any:
         raise Error("a block of a lease has no IPC handle: share the lease with gpulease.open()")
 
 
-def use(device: int, hold: Hold) -> None:
+def use(device: int, ref: LeaseRef) -> None:
     cuda.set_memory_manager(Manager)
     if not isinstance(cuda.current_context(device).memory_manager, Manager):
-        hold.drop()
+        ref.drop()
         raise Error("Numba has used CUDA already: call use_in_numba() before it does")
-    _holds[device] = hold
+    _refs[device] = ref
 
 
-def stop_using(device: int, hold: Hold) -> None:
-    if _holds.get(device) is hold:
-        del _holds[device]
-    hold.drop()
+def stop_using(device: int, ref: LeaseRef) -> None:
+    if _refs.get(device) is ref:
+        del _refs[device]
+    ref.drop()

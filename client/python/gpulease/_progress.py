@@ -1,4 +1,4 @@
-"""News of a wait, and the way out of one."""
+"""Reporting the progress of a wait, and cancelling it."""
 
 import os
 import sys
@@ -25,13 +25,13 @@ class Progress:
     available: int
 
 
-def _read(news: Any) -> Progress:
-    reason = news.reason.contents
+def _read_progress(native: Any) -> Progress:
+    reason = native.reason.contents
     return Progress(
-        news.id,
-        news.position,
-        bool(news.connected),
-        news.waited_ms / 1000,
+        native.id,
+        native.position,
+        bool(native.connected),
+        native.waited_ms / 1000,
         reason.message.decode(errors="replace"),
         cause_of(reason),
         reason.requested,
@@ -40,7 +40,7 @@ def _read(news: Any) -> Progress:
     )
 
 
-class Line:
+class ProgressLine:
     """One live line on a terminal or in a notebook, and a line for each change elsewhere."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ def _columns() -> int | None:
 
 class Listener:
     """
-    Passes news to `report`, and cancels the wait when that or a signal handler raises.
+    Passes progress to `report`, and cancels the wait when that or a signal handler raises.
 
     Python runs a pending handler as soon as it is entered. In a function, the exception would come
     before any `try`, and ctypes would drop it. A generator is entered inside its `try`.
@@ -96,7 +96,7 @@ class Listener:
     def _listen(self, report: Callable[[Progress], object]) -> Generator[int, Any, None]:
         try:
             while True:
-                report(_read((yield 0).contents))
+                report(_read_progress((yield 0).contents))
         except GeneratorExit:
             return
         except BaseException as raised:

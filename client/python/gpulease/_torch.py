@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._errors import Error, Invalid
-from ._frameworks import hold_for_blocks
+from ._frameworks import ref_for_blocks
 from ._lease import Lease
 from ._native import PATH, lib
 
@@ -87,7 +87,7 @@ class _Pool:
             self.routing = None
 
     def retire(self) -> None:
-        """For one that a block is using."""
+        """For a pool that a `with` block is using."""
         import torch
 
         if self.held is not None:
@@ -95,7 +95,7 @@ class _Pool:
             self.routing = self.held = None
 
     def close(self) -> None:
-        """For one that no block is using."""
+        """For a pool that no `with` block is using."""
         import torch
 
         if self.pin:
@@ -119,13 +119,13 @@ def _close_slot(slot: int, idle_pools: list[_Pool]) -> None:
 
 
 class _Pools:
-    """All of one lease's."""
+    """The pools of one lease."""
 
     def __init__(self, lease: Lease) -> None:
-        hold = hold_for_blocks(lease)
+        ref = ref_for_blocks(lease)
         self.device = lease.device
-        self.slot: int = lib.torch_open_slot(hold.address)
-        hold.drop()
+        self.slot: int = lib.torch_open_slot(ref.address)
+        ref.drop()
         if self.slot < 0:
             raise Error(
                 "PyTorch is using 16 leases, which is the most: release one, and empty its cache"

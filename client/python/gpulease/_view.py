@@ -8,7 +8,7 @@ from typing import Any
 
 from ._arguments import size_in_bytes, whole_number
 from ._errors import Invalid
-from ._lease_ref import Hold
+from ._lease_ref import LeaseRef
 from ._native import address_of, lib
 
 _DLPACK_CUDA = 2
@@ -49,11 +49,11 @@ class View:
     """A C-ordered array in a lease. The lease lasts while this does, or any array made from it."""
 
     def __init__(
-        self, hold: Hold, shape: int | Sequence[int] | None, dtype: object, offset: int | str
+        self, ref: LeaseRef, shape: int | Sequence[int] | None, dtype: object, offset: int | str
     ) -> None:
         self.dtype = _dtype_name(dtype)
         item_bytes = _DTYPES[self.dtype][2] // 8
-        start, total = size_in_bytes(offset), lib.gpulease_bytes(hold.lease)
+        start, total = size_in_bytes(offset), lib.gpulease_bytes(ref.lease)
         if shape is None:
             shape = max(0, total - start) // item_bytes
         lengths = shape if isinstance(shape, Sequence) else [shape]
@@ -68,9 +68,9 @@ class View:
                 f"{self.nbytes} bytes at offset {start} go past the lease's {total}: "
                 "view less, or lease more"
             )
-        self.ptr: int = lib.gpulease_ptr(hold.lease) + start
-        self.device: int = lib.gpulease_device(hold.lease)
-        self._hold = Hold(hold)
+        self.ptr: int = lib.gpulease_ptr(ref.lease) + start
+        self.device: int = lib.gpulease_device(ref.lease)
+        self._ref = LeaseRef(ref)
 
     def __repr__(self) -> str:
         return f"<gpulease.View of {self.shape} {self.dtype} on device {self.device}>"
@@ -105,7 +105,7 @@ class View:
         code, _, bits = _DTYPES[self.dtype]
         shape = (ctypes.c_int64 * len(self.shape))(*self.shape)
         tensor = lib.dlpack_export(
-            self._hold.address, versioned, self.ptr, code, bits, len(shape), shape
+            self._ref.address, versioned, self.ptr, code, bits, len(shape), shape
         )
         if not tensor:
             raise MemoryError

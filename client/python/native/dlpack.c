@@ -18,29 +18,30 @@ struct managed {
     union {
         struct {
             struct tensor tensor;
-            struct hold *hold;
+            struct lease_ref *ref;
             void (*deleter)(struct managed *managed);
         } plain;
         struct {
             uint32_t major, minor;
-            struct hold *hold;
+            struct lease_ref *ref;
             void (*deleter)(struct managed *managed);
             uint64_t flags;
             struct tensor tensor;
         } versioned;
     };
-    struct hold *hold;
+    struct lease_ref *ref;
     int64_t shape_and_strides[];
 };
 
-/* CPython's own, handed over so that this needs none of its headers or symbols. */
+/* CPython's functions, passed in so that this file needs none of its headers or symbols. */
 static int (*capsule_is_valid)(void *capsule, const char *name);
 static void *(*capsule_pointer)(void *capsule, const char *name);
 
 EXPORTED void dlpack_start(void *is_valid, void *pointer);
 EXPORTED const char *dlpack_name(bool versioned);
-EXPORTED struct managed *dlpack_export(struct hold *hold, bool versioned, void *data, int type_code,
-                                       int type_bits, int dimensions, const int64_t *shape);
+EXPORTED struct managed *dlpack_export(struct lease_ref *ref, bool versioned, void *data,
+                                       int type_code, int type_bits, int dimensions,
+                                       const int64_t *shape);
 EXPORTED void dlpack_destroy_capsule(void *capsule);
 
 void dlpack_start(void *is_valid, void *pointer)
@@ -57,11 +58,11 @@ const char *dlpack_name(bool versioned)
 
 static void delete_export(struct managed *managed)
 {
-    hold_drop(managed->hold);
+    lease_ref_drop(managed->ref);
     free(managed);
 }
 
-struct managed *dlpack_export(struct hold *hold, bool versioned, void *data, int type_code,
+struct managed *dlpack_export(struct lease_ref *ref, bool versioned, void *data, int type_code,
                               int type_bits, int dimensions, const int64_t *shape)
 {
     enum {
@@ -73,7 +74,7 @@ struct managed *dlpack_export(struct hold *hold, bool versioned, void *data, int
     struct tensor tensor = {
         .data = data,
         .device_type = DEVICE_CUDA,
-        .device = gpulease_device(hold->lease),
+        .device = gpulease_device(ref->lease),
         .dimensions = dimensions,
         .type_code = (uint8_t)type_code,
         .type_bits = (uint8_t)type_bits,
@@ -86,16 +87,16 @@ struct managed *dlpack_export(struct hold *hold, bool versioned, void *data, int
         tensor.strides[i] = stride;
     }
 
-    hold_take(hold);
-    managed->hold = hold;
+    lease_ref_add(ref);
+    managed->ref = ref;
     if (versioned)
-        managed->versioned = (__typeof__(managed->versioned)){1, 0, hold, delete_export, 0, tensor};
+        managed->versioned = (__typeof__(managed->versioned)){1, 0, ref, delete_export, 0, tensor};
     else
-        managed->plain = (__typeof__(managed->plain)){tensor, hold, delete_export};
+        managed->plain = (__typeof__(managed->plain)){tensor, ref, delete_export};
     return managed;
 }
 
-/* One that a consumer has taken over has another name. */
+/* A capsule that a consumer has taken over has been renamed, and is left alone. */
 void dlpack_destroy_capsule(void *capsule)
 {
     for (int versioned = 0; versioned <= 1; versioned++)

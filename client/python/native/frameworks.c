@@ -7,20 +7,20 @@
 
 #include "lease_ref.h"
 
-static void *take_block(struct hold *hold, size_t bytes, int device, void *stream)
+static void *alloc_block(struct lease_ref *ref, size_t bytes, int device, void *stream)
 {
     void *block = NULL;
-    if (device == gpulease_device(hold->lease))
-        gpulease_alloc(hold->lease, bytes, stream, &block);
+    if (device == gpulease_device(ref->lease))
+        gpulease_alloc(ref->lease, bytes, stream, &block);
     if (block)
-        hold_take(hold);
+        lease_ref_add(ref);
     return block;
 }
 
-static void give_block(struct hold *hold, void *block, void *stream)
+static void free_block(struct lease_ref *ref, void *block, void *stream)
 {
-    if (block && gpulease_free(hold->lease, block, stream) == GPULEASE_OK)
-        hold_drop(hold);
+    if (block && gpulease_free(ref->lease, block, stream) == GPULEASE_OK)
+        lease_ref_drop(ref);
 }
 
 /*
@@ -44,41 +44,41 @@ static void wait_for_device(int ordinal)
     dlclose(driver);
 }
 
-EXPORTED void *alloc_on_default_stream(void *hold, size_t bytes, int device);
-EXPORTED void free_when_idle(void *hold, void *block, int device);
+EXPORTED void *alloc_on_default_stream(void *ref, size_t bytes, int device);
+EXPORTED void free_when_idle(void *ref, void *block, int device);
 
-void *alloc_on_default_stream(void *hold, size_t bytes, int device)
+void *alloc_on_default_stream(void *ref, size_t bytes, int device)
 {
-    return take_block(hold, bytes, device, NULL);
+    return alloc_block(ref, bytes, device, NULL);
 }
 
-void free_when_idle(void *hold, void *block, int device)
+void free_when_idle(void *ref, void *block, int device)
 {
     wait_for_device(device);
-    give_block(hold, block, NULL);
+    free_block(ref, block, NULL);
 }
 
 /* torch.cuda.memory.CUDAPluggableAllocator. It passes no context, so each pool has its own pair. */
 
 enum {
     SLOTS = 16,
-    MOST_RETRIES = 16, /* a segment that can never fit must fail, however busy other threads are */
+    MAX_RETRIES = 16, /* a segment that can never fit must fail, however busy other threads are */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct slot {
-    struct hold *hold;
-    long users;                     /* its pool, and its blocks */
+    struct lease_ref *ref;
+    long users;                     /* its pool, and each of its blocks */
     _Atomic unsigned long returned; /* how many segments have gone back to the lease */
 } slots[SLOTS];
 
 /* The slot's number, or -1 if all are taken. */
-EXPORTED int torch_open_slot(struct hold *hold);
+EXPORTED int torch_open_slot(struct lease_ref *ref);
 
-/* False while it still has blocks. */
+/* Drops one of the slot's users. False while it has others, such as blocks. */
 EXPORTED bool torch_close_slot(int number);
 
-/* Has `function` called when a lease has no room, and the allocation tried again if it made any. */
+/* Has `function` called when a lease is full, and the allocation tried again if it freed memory. */
 EXPORTED void torch_on_full_lease(void (*function)(void));
 
 /*
@@ -87,15 +87,15 @@ EXPORTED void torch_on_full_lease(void (*function)(void));
  */
 EXPORTED void torch_use_for_pins(void *stream);
 
-int torch_open_slot(struct hold *hold)
+int torch_open_slot(struct lease_ref *ref)
 {
     int number = SLOTS - 1;
     pthread_mutex_lock(&lock);
-    while (number >= 0 && slots[number].hold)
+    while (number >= 0 && slots[number].ref)
         number--;
     if (number >= 0) {
-        hold_take(hold);
-        slots[number] = (struct slot){.hold = hold, .users = 1};
+        lease_ref_add(ref);
+        slots[number] = (struct slot){.ref = ref, .users = 1};
     }
     pthread_mutex_unlock(&lock);
     return number;
@@ -105,12 +105,12 @@ bool torch_close_slot(int number)
 {
     struct slot *slot = &slots[number];
     pthread_mutex_lock(&lock);
-    struct hold *unused = --slot->users ? NULL : slot->hold;
+    struct lease_ref *unused = --slot->users ? NULL : slot->ref;
     if (unused)
-        slot->hold = NULL;
+        slot->ref = NULL;
     pthread_mutex_unlock(&lock);
     if (unused)
-        hold_drop(unused);
+        lease_ref_drop(unused);
     return unused;
 }
 
@@ -127,25 +127,25 @@ void torch_use_for_pins(void *stream)
     pin_stream = stream;
 }
 
-static void *take_segment(struct slot *slot, size_t bytes, int device, void *stream)
+static void *alloc_segment(struct slot *slot, size_t bytes, int device, void *stream)
 {
     pthread_mutex_lock(&lock);
-    void *block = !slot->hold                      ? NULL
+    void *block = !slot->ref                       ? NULL
                   : stream && stream == pin_stream ? malloc(1)
-                                                   : take_block(slot->hold, bytes, device, stream);
+                                                   : alloc_block(slot->ref, bytes, device, stream);
     slot->users += block != NULL;
     pthread_mutex_unlock(&lock);
     return block;
 }
 
-/* Other threads can fill the room that was made. The lease is full when no more can be made. */
+/* Other threads may take what was freed. The lease is full only when nothing more can be freed. */
 static void *torch_alloc(int number, size_t bytes, int device, void *stream)
 {
     struct slot *slot = &slots[number];
     for (int retries = 0;; retries++) {
         unsigned long returned = slot->returned;
-        void *block = take_segment(slot, bytes, device, stream);
-        if (block || !on_full_lease || retries == MOST_RETRIES)
+        void *block = alloc_segment(slot, bytes, device, stream);
+        if (block || !on_full_lease || retries == MAX_RETRIES)
             return block;
         on_full_lease();
         if (slot->returned == returned)
@@ -157,9 +157,9 @@ static void torch_free(int number, void *block, void *stream)
 {
     if (!block)
         return;
-    struct hold *hold = slots[number].hold;
-    if ((uintptr_t)block - (uintptr_t)gpulease_ptr(hold->lease) < gpulease_bytes(hold->lease)) {
-        give_block(hold, block, stream);
+    struct lease_ref *ref = slots[number].ref;
+    if ((uintptr_t)block - (uintptr_t)gpulease_ptr(ref->lease) < gpulease_bytes(ref->lease)) {
+        free_block(ref, block, stream);
         slots[number].returned++;
     } else {
         free(block);

@@ -2,24 +2,24 @@
 
 #include <stdlib.h>
 
-struct hold *hold_create(void)
+struct lease_ref *lease_ref_create(void)
 {
-    struct hold *hold = calloc(1, sizeof(*hold));
-    if (hold)
-        hold->users = 1;
-    return hold;
+    struct lease_ref *ref = calloc(1, sizeof(*ref));
+    if (ref)
+        ref->count = 1;
+    return ref;
 }
 
-void hold_take(struct hold *hold)
+void lease_ref_add(struct lease_ref *ref)
 {
-    hold->users++;
+    ref->count++;
 }
 
-gpulease_result hold_drop(struct hold *hold)
+gpulease_result lease_ref_drop(struct lease_ref *ref)
 {
-    if (--hold->users)
+    if (--ref->count)
         return GPULEASE_OK;
-    gpulease_result result = gpulease_release(hold->lease);
-    free(hold);
+    gpulease_result result = gpulease_release(ref->lease);
+    free(ref);
     return result;
 }

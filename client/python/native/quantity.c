@@ -4,7 +4,7 @@
 #include "lease_ref.h"
 #include "proto/values/units.h"
 
-/* NULL, or why it cannot be read. */
+/* Returns NULL, or why the text cannot be read. */
 EXPORTED const char *read_quantity(const char *text, bool is_time, int64_t *value);
 
 const char *read_quantity(const char *text, bool is_time, int64_t *value)

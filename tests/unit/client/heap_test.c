@@ -45,7 +45,7 @@ static bool take(struct model *model, uint64_t bytes)
 {
     uint64_t units = (bytes + HEAP_ALIGNMENT - 1) / HEAP_ALIGNMENT;
     struct block *block;
-    if (heap_take(model->heap, bytes, &block) != HEAP_OK) {
+    if (heap_alloc(model->heap, bytes, &block) != HEAP_OK) {
         size_t gaps;
         uint64_t longest = longest_gap(model, &gaps);
         assert_true(longest < units + (gaps > 1 ? units / HEAP_CLASSES : 0));
@@ -65,7 +65,7 @@ static void give_any(struct model *model)
     struct block **place = &model->blocks[(size_t)lrand48() % model->count];
     uint64_t offset = (*place)->offset;
     flip(model, *place, false);
-    heap_give(model->heap, *place);
+    heap_free(model->heap, *place);
     assert_null(heap_find(model->heap, offset));
     *place = model->blocks[--model->count];
 }
@@ -95,11 +95,11 @@ TEST(sizes_reach_from_a_byte_to_the_largest_card)
 {
     struct heap *heap = heap_create(TIB);
     struct block *small, *large;
-    assert_int_equal(heap_take(heap, UINT64_MAX, &large), HEAP_FULL);
-    assert_int_equal(heap_take(heap, 1, &small), HEAP_OK);
-    assert_int_equal(heap_take(heap, TIB - 511, &large), HEAP_FULL);
-    assert_int_equal(heap_take(heap, TIB - 512, &large), HEAP_OK);
-    assert_int_equal(heap_take(heap, 1, &small), HEAP_FULL);
+    assert_int_equal(heap_alloc(heap, UINT64_MAX, &large), HEAP_FULL);
+    assert_int_equal(heap_alloc(heap, 1, &small), HEAP_OK);
+    assert_int_equal(heap_alloc(heap, TIB - 511, &large), HEAP_FULL);
+    assert_int_equal(heap_alloc(heap, TIB - 512, &large), HEAP_OK);
+    assert_int_equal(heap_alloc(heap, 1, &small), HEAP_FULL);
     assert_null(heap_find(heap, TIB));
     heap_destroy(heap);
 }
