@@ -17,7 +17,7 @@ enum {
 
 struct wait {
     struct channel *channel;
-    const struct wait_hooks *hooks;
+    const struct wait_callbacks *callbacks;
     PB(Lease) *lease;
     int64_t until_ms;
     bool withdrawn;
@@ -35,7 +35,8 @@ PB(Lease) *release_lease(struct channel *channel, uint64_t id, bool force, struc
 
 static void report_progress(struct wait *wait, bool connected)
 {
-    if (wait->hooks && !wait->hooks->progress(wait->lease, connected, wait->hooks->context))
+    if (wait->callbacks &&
+        !wait->callbacks->progress(wait->lease, connected, wait->callbacks->context))
         wait->withdrawn = true;
 }
 
@@ -44,7 +45,7 @@ static bool poll_or_report(struct wait *wait, int fd, int timeout_ms)
 {
     struct pollfd fds[] = {
         {.fd = fd, .events = POLLIN},
-        {.fd = wait->hooks ? wait->hooks->wake_fd : -1, .events = POLLIN},
+        {.fd = wait->callbacks ? wait->callbacks->wake_fd : -1, .events = POLLIN},
     };
     if (poll(fds, 2, timeout_ms) > 0 && !fds[1].revents)
         return true;
@@ -104,10 +105,10 @@ static bool await_grant(struct wait *wait, struct failure *failure)
 }
 
 PB(Lease) *await_lease(struct channel *channel, PB(Lease) *lease, int64_t timeout_ms,
-                       const struct wait_hooks *hooks, struct failure *failure)
+                       const struct wait_callbacks *callbacks, struct failure *failure)
 {
     struct wait wait = {.channel = channel,
-                        .hooks = hooks,
+                        .callbacks = callbacks,
                         .lease = lease,
                         .until_ms = monotonic_ms() + timeout_ms};
     if (await_grant(&wait, failure))
@@ -136,7 +137,7 @@ static bool send_request(struct wait *wait, const PB(AcquireRequest) *request,
 }
 
 PB(Lease) *acquire_lease(struct channel *channel, const PB(AcquireRequest) *request,
-                         const struct wait_hooks *hooks, struct failure *failure)
+                         const struct wait_callbacks *callbacks, struct failure *failure)
 {
     uint64_t random_words[2];
     if (TEMP_FAILURE_RETRY(getrandom(random_words, sizeof(random_words), 0)) !=
@@ -152,7 +153,7 @@ PB(Lease) *acquire_lease(struct channel *channel, const PB(AcquireRequest) *requ
     PB(AcquireRequest) named = *request;
     named.request_id = request_id;
 
-    struct wait wait = {.channel = channel, .hooks = hooks, .until_ms = INT64_MAX};
+    struct wait wait = {.channel = channel, .callbacks = callbacks, .until_ms = INT64_MAX};
     if (request->wait_case && request->wait_ms <= MAX_DURATION_MS)
         wait.until_ms = monotonic_ms() + (int64_t)request->wait_ms;
 

@@ -1,6 +1,8 @@
 /*
- * PyTorch's out-of-memory error lists every process on the card. The daemon is among them, with
- * what it holds in escrow, and reads like a neighbour that took the job's memory.
+ * A line that explains the daemon's process to a user whose job ran out of memory.
+ *
+ * PyTorch's out-of-memory error lists every process on the card. The daemon is among them, with its
+ * escrow, and looks like another job that took the memory.
  */
 #pragma once
 
@@ -8,9 +10,10 @@
 #include <sys/socket.h>
 
 #include "channel.h"
+#include "proto/values/text.h"
 
 /* The pid is left out if the channel is not connected, or the daemon is in another namespace. */
-static inline struct problem describe_broker_process(const struct channel *channel)
+static inline struct text describe_broker_process(const struct channel *channel)
 {
     struct ucred peer = {0};
     char pid[32] = "";
@@ -18,10 +21,8 @@ static inline struct problem describe_broker_process(const struct channel *chann
         peer.pid > 0)
         snprintf(pid, sizeof(pid), " (process %d)", (int)peer.pid);
 
-    struct problem words;
-    problem_set(&words,
-                "gpubrokerd%s, which the error may list on the card, is no neighbour: it is the "
-                "broker, holding memory that is leased and not yet in use",
-                pid);
-    return words;
+    return format_text(
+        "gpubrokerd%s, which the error may list on the card, is no neighbour: it is the "
+        "broker, holding memory that is leased and not yet in use",
+        pid);
 }

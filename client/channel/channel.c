@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "proto/values/text.h"
-#include "soundness.h"
+#include "validate.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 10000,
@@ -274,7 +274,7 @@ bool unpack_reply(const uint8_t *bytes, size_t length, const ProtobufCMessageDes
         ok = failure_from_status(failure, reply->status);
     } else if (type) {
         void *body = protobuf_c_message_unpack(type, NULL, reply->body.len, reply->body.data);
-        if (body && !response_is_sound(body)) {
+        if (body && !response_is_valid(body)) {
             pb_free(body);
             body = NULL;
         }

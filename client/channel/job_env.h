@@ -14,16 +14,17 @@
 #define JOB_MAX_PAUSE_VARIABLE "GPUBROKER_JOB_MAX_PAUSE_MS"
 
 /*
- * Under `run --lazy`, instead of those: the abstract name of a SOCK_SEQPACKET socket of `run`'s. It
- * asks for the lease while any process is connected. Each message from it is a letter, then text.
+ * Under `run --lazy`, in place of the variables above: the abstract name of a SOCK_SEQPACKET socket
+ * on which `run` listens. `run` asks for the lease while any process is connected. Each message
+ * that it sends is one byte for the type, and then text.
  */
 #define JOB_LAZY_VARIABLE "GPUBROKER_JOB_LAZY"
 
-/* With it: how many cards the lease will have. Unset if `run` could not find that out. */
+/* Set with JOB_LAZY_VARIABLE: how many cards the lease will have, if `run` could find that out. */
 #define JOB_LAZY_COUNT_VARIABLE "GPUBROKER_JOB_LAZY_GPUS"
 
-enum lazy_letter {
-    LAZY_NEWS = 'n',    /* a line for stderr */
+enum lazy_message_type {
+    LAZY_NOTICE = 'n',  /* a line for stderr */
     LAZY_REFUSED = 'r', /* the same, and the last */
     LAZY_GRANTED = 'g', /* the values of LAZY_GRANT_VARIABLES, with spaces between; the last */
 };

@@ -71,8 +71,9 @@ static PB(Lease) *send_request(struct channel *channel, struct waiter *waiter,
         request.wait_case = GPUBROKER__V1__ACQUIRE_REQUEST__WAIT_WAIT_MS;
         request.wait_ms = wait_left_ms(acquisition);
     }
-    struct wait_hooks hooks = {on_progress, waiter, canceller_fd(acquisition->request.canceller)};
-    return acquire_lease(channel, &request, &hooks, failure);
+    struct wait_callbacks callbacks = {on_progress, waiter,
+                                       canceller_fd(acquisition->request.canceller)};
+    return acquire_lease(channel, &request, &callbacks, failure);
 }
 
 PB(Lease) *wait_for_grant(struct channel *channel, const struct acquisition *acquisition,

@@ -129,7 +129,7 @@ void enter_lease(spank_t spank, struct step *step, const char *preload_library)
     bool speaks = local_id == 0; /* once for the node, however many tasks it has */
 
     int64_t mention_ms = speaks ? monotonic_ms() + QUIET_MS : INT64_MAX;
-    const struct wait_hooks hooks = {mention_wait, &mention_ms, -1};
+    const struct wait_callbacks hooks = {mention_wait, &mention_ms, -1};
     if (step->lease)
         step->lease = await_lease(&step->channel, step->lease, step->wait_ms + step->restart_ms,
                                   &hooks, &step->failure);

@@ -10,7 +10,7 @@
 #include "broker/daemon/journal.h"
 #include "broker/host/procfs.h"
 #include "broker/rpc/methods/dispatch.h"
-#include "client/channel/soundness.h"
+#include "client/channel/validate.h"
 #include "messages.h"
 #include "proto/values/text.h"
 
@@ -108,7 +108,7 @@ static bool turn(struct broker *broker, struct journal *journal, struct call *ca
         REQUIRE(call->code != PB_ENUM(CODE, INTERNAL));
         REQUIRE(call->code ? *call->failure && is_utf8(call->failure)
                            : protobuf_c_message_check(call->response));
-        REQUIRE(call->code || response_is_sound(call->response));
+        REQUIRE(call->code || response_is_valid(call->response));
         REQUIRE(call_pack_reply(call).data);
     }
     ledger_clear_changes(broker->ledger);

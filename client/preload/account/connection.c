@@ -56,5 +56,5 @@ void end_broker_backoff(void)
 
 struct text describe_broker(void)
 {
-    return format_text("%s", describe_broker_process(&channel).text);
+    return describe_broker_process(&channel);
 }

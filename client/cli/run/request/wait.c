@@ -77,7 +77,7 @@ int obtain_lease(struct channel *channel, const PB(AcquireRequest) *request,
 {
     struct waiter waiter = {.progress.since_ms = monotonic_ms(), .detached = detached};
     wake_fd = eventfd(0, EFD_CLOEXEC);
-    const struct wait_hooks hooks = {on_progress, &waiter, wake_fd};
+    const struct wait_callbacks hooks = {on_progress, &waiter, wake_fd};
     struct failure failure;
 
     handle_interruptions(note_interruption);

@@ -49,7 +49,7 @@ bool lazy_open(struct lazy *lazy, const struct request *request, int64_t max_pau
     return channel_init(&lazy->channel, broker->path, failure);
 }
 
-__attribute__((format(printf, 3, 4))) static void tell(int waiter, enum lazy_letter letter,
+__attribute__((format(printf, 3, 4))) static void tell(int waiter, enum lazy_message_type letter,
                                                        const char *format, ...)
 {
     char message[LAZY_MESSAGE_SIZE] = {letter};
@@ -114,7 +114,7 @@ static bool on_progress(const PB(Lease) *lease, bool connected, void *context)
         return false;
     struct shares_text news = describe_wait(lease, connected);
     if (strcmp(news.text, lazy->said.text) != 0)
-        tell(lazy->waiters[0], LAZY_NEWS, "%s [request %" PRIu64 "]", news.text, lease->id);
+        tell(lazy->waiters[0], LAZY_NOTICE, "%s [request %" PRIu64 "]", news.text, lease->id);
     lazy->said = news;
     return true;
 }
@@ -129,7 +129,7 @@ static void dismiss_all(struct lazy *lazy)
 
 static void ask(struct lazy *lazy)
 {
-    const struct wait_hooks hooks = {on_progress, lazy, lazy->epoll_fd};
+    const struct wait_callbacks hooks = {on_progress, lazy, lazy->epoll_fd};
     struct failure failure;
     PB(Lease) *lease = acquire_lease(&lazy->channel, &lazy->request->message, &hooks, &failure);
     channel_close(&lazy->channel);
@@ -143,12 +143,12 @@ static void ask(struct lazy *lazy)
 
     lazy->lease = lease;
     eventfd_write(lazy->granted_fd, 1);
-    tell(lazy->waiters[0], LAZY_NEWS, "%s", describe_announcement(lease).text);
+    tell(lazy->waiters[0], LAZY_NOTICE, "%s", describe_announcement(lease).text);
     if (lease->sizing)
-        tell(lazy->waiters[0], LAZY_NEWS, "%s", describe_sizing(lease).text);
+        tell(lazy->waiters[0], LAZY_NOTICE, "%s", describe_sizing(lease).text);
     struct ambiguity ambiguity = describe_ambiguity(lease, lazy->request, true);
     if (*ambiguity.text)
-        tell(lazy->waiters[0], LAZY_NEWS, "%s", ambiguity.text);
+        tell(lazy->waiters[0], LAZY_NOTICE, "%s", ambiguity.text);
 }
 
 static void hand_out(struct lazy *lazy)

@@ -1,11 +1,11 @@
-#include "soundness.h"
+#include "validate.h"
 
 #include <string.h>
 
 #include "proto/contract.h"
 
-#define MOST_BYTES (8 * MAX_BYTES)
-#define MOST_MS (UINT64_C(1) << 56)
+#define MAX_REPLY_SIZE_BYTES (8 * MAX_BYTES)
+#define MAX_REPLY_TIME_MS (UINT64_C(1) << 56)
 
 static bool ends_with(const char *name, const char *unit)
 {
@@ -13,15 +13,15 @@ static bool ends_with(const char *name, const char *unit)
     return length >= strlen(unit) && strcmp(name + length - strlen(unit), unit) == 0;
 }
 
-static bool is_sound_number(const char *name, uint64_t value)
+static bool is_valid_number(const char *name, uint64_t value)
 {
     if (ends_with(name, "bytes"))
-        return value <= MOST_BYTES;
+        return value <= MAX_REPLY_SIZE_BYTES;
     /* A moment that a caller chose may be before 1970. */
-    return !ends_with(name, "_ms") || value + MOST_MS <= 2 * MOST_MS;
+    return !ends_with(name, "_ms") || value + MAX_REPLY_TIME_MS <= 2 * MAX_REPLY_TIME_MS;
 }
 
-static bool has_its_parts(const ProtobufCMessage *message)
+static bool has_required_parts(const ProtobufCMessage *message)
 {
     const ProtobufCMessageDescriptor *type = message->descriptor;
     if (type == &gpubroker__v1__lease__descriptor)
@@ -39,7 +39,7 @@ static bool has_its_parts(const ProtobufCMessage *message)
     return true;
 }
 
-static bool is_sound_field(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+static bool is_valid_field(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
 {
     const void *values = (const char *)message + field->offset;
     const void *quantifier = (const char *)message + field->quantifier_offset;
@@ -53,20 +53,20 @@ static bool is_sound_field(const ProtobufCMessage *message, const ProtobufCField
 
     bool is_number = field->type == PROTOBUF_C_TYPE_INT64 || field->type == PROTOBUF_C_TYPE_UINT64;
     for (size_t i = 0; i < count; i++) {
-        if (is_number && !is_sound_number(field->name, ((const uint64_t *)values)[i]))
+        if (is_number && !is_valid_number(field->name, ((const uint64_t *)values)[i]))
             return false;
         const ProtobufCMessage *inner =
             field->type == PROTOBUF_C_TYPE_MESSAGE ? ((ProtobufCMessage *const *)values)[i] : NULL;
-        if (inner && !response_is_sound(inner))
+        if (inner && !response_is_valid(inner))
             return false;
     }
     return true;
 }
 
-bool response_is_sound(const ProtobufCMessage *response)
+bool response_is_valid(const ProtobufCMessage *response)
 {
     for (unsigned i = 0; i < response->descriptor->n_fields; i++)
-        if (!is_sound_field(response, &response->descriptor->fields[i]))
+        if (!is_valid_field(response, &response->descriptor->fields[i]))
             return false;
-    return has_its_parts(response);
+    return has_required_parts(response);
 }
