@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "client/cli/base/errors.h"
+#include "client/cli/base/signals.h"
 #include "proto/values/text.h"
-#include "signals.h"
 
 /* Appending: ids begin again with a new database, and a home folder serves many machines. */
 static int open_log(const char *path)

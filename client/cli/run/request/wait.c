@@ -8,9 +8,9 @@
 
 #include "client/channel/acquire.h"
 #include "client/cli/base/errors.h"
+#include "client/cli/base/signals.h"
 #include "client/cli/views/announcements.h"
 #include "progress.h"
-#include "signals.h"
 
 struct waiter {
     struct progress progress;

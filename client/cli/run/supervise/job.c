@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "client/cli/base/errors.h"
+#include "client/cli/base/signals.h"
 #include "client/cli/run/launch/program.h"
-#include "client/cli/run/request/signals.h"
 #include "proto/values/text.h"
 
 enum {

@@ -14,9 +14,9 @@
 
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/errors.h"
+#include "client/cli/base/signals.h"
 #include "client/cli/base/times.h"
 #include "client/cli/run/launch/program.h"
-#include "client/cli/run/request/signals.h"
 #include "client/cli/run/request/wait.h"
 #include "client/cli/views/announcements.h"
 #include "evict.h"
