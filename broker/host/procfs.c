@@ -18,44 +18,11 @@ static bool read_start_of(const char *path, char *text, size_t size)
     return length > 0;
 }
 
-static bool read_process_file(uint32_t pid, const char *name, char *text, size_t size)
-{
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%" PRIu32 "/%s", pid, name);
-    return read_start_of(path, text, size);
-}
-
-bool procfs_stat(uint32_t pid, struct process_stat *stat)
-{
-    enum {
-        STATE = 3,
-        PARENT = 4,
-        THREADS = 20,
-        START = 22
-    };
-    char text[1024];
-    const char *fields[START + 1];
-    if (!read_process_file(pid, "stat", text, sizeof(text)))
-        return false;
-
-    /* The second field is the program's name, which may hold spaces and parentheses. */
-    const char *cursor = strrchr(text, ')');
-    for (int field = STATE; field <= START; field++) {
-        cursor = cursor ? strchr(cursor, ' ') : NULL;
-        if (!cursor)
-            return false;
-        fields[field] = ++cursor;
-    }
-    stat->parent_pid = (uint32_t)strtoul(fields[PARENT], NULL, 10);
-    stat->start_ticks = strtoull(fields[START], NULL, 10);
-    stat->exited = strchr("ZX", *fields[STATE]) && strtol(fields[THREADS], NULL, 10) <= 1;
-    return true;
-}
-
 bool procfs_uid(uint32_t pid, uint32_t *effective_uid)
 {
-    char text[1024];
-    if (!read_process_file(pid, "status", text, sizeof(text)))
+    char path[32], text[1024];
+    snprintf(path, sizeof(path), "/proc/%" PRIu32 "/status", pid);
+    if (!read_start_of(path, text, sizeof(text)))
         return false;
     const char *line = strstr(text, "\nUid:\t");
     const char *second = line ? strchr(line + strlen("\nUid:\t"), '\t') : NULL;
@@ -66,7 +33,7 @@ bool procfs_uid(uint32_t pid, uint32_t *effective_uid)
 
 bool procfs_is_anothers(uint32_t pid, uint32_t uid)
 {
-    /* The folder's owner is far cheaper to learn, but is root for one that may not be dumped. */
+    /* The folder's owner is far cheaper to read, but is root if the process is not dumpable. */
     char path[32];
     struct stat folder;
     snprintf(path, sizeof(path), "/proc/%" PRIu32, pid);

@@ -5,16 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct process_stat {
-    uint32_t parent_pid;
-    uint64_t start_ticks;
-    bool exited; /* and not yet reaped */
-};
+#include "proto/process/stat.h"
 
-bool procfs_stat(uint32_t pid, struct process_stat *stat);
 bool procfs_uid(uint32_t pid, uint32_t *effective_uid);
 
-/* False if that cannot be told. */
+/* Whether the process belongs to a user other than `uid`. False if /proc does not say. */
 bool procfs_is_anothers(uint32_t pid, uint32_t uid);
 
 /* Differs after every reboot. Empty if it cannot be read. */

@@ -1,10 +1,6 @@
 #include "cards.h"
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
-#include <dlfcn.h>
 #include <errno.h>
-#include <nvml.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LOOK_UP(library, name) ((library) ? (__typeof__(name) *)dlsym(library, #name) : NULL)
+#include "driver.h"
+
+/* The call's first version, which every driver has, and which names the card that NVML lists. */
+#undef cuDeviceGetUuid
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device);
 
 struct survey {
     struct cards cards;
@@ -21,27 +21,20 @@ struct survey {
 
 static void ask_nvml(struct cards *cards)
 {
-    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-    __auto_type init = LOOK_UP(nvml, nvmlInit_v2);
-    __auto_type get_count = LOOK_UP(nvml, nvmlDeviceGetCount_v2);
-    __auto_type get_device = LOOK_UP(nvml, nvmlDeviceGetHandleByIndex_v2);
-    __auto_type get_uuid = LOOK_UP(nvml, nvmlDeviceGetUUID);
-    __auto_type get_minor = LOOK_UP(nvml, nvmlDeviceGetMinorNumber);
-
     unsigned count;
-    if (!init || !get_count || !get_device || !get_uuid || init() != NVML_SUCCESS ||
-        get_count(&count) != NVML_SUCCESS)
+    if (!load_nvml() || NVML(nvmlInit_v2) != NVML_SUCCESS ||
+        NVML(nvmlDeviceGetCount_v2, &count) != NVML_SUCCESS)
         return;
 
     for (unsigned index = 0; index < count && index < MAX_GPUS; index++) {
         nvmlDevice_t device;
         char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-        if (get_device(index, &device) != NVML_SUCCESS ||
-            get_uuid(device, uuid, sizeof(uuid)) != NVML_SUCCESS)
+        if (NVML(nvmlDeviceGetHandleByIndex_v2, index, &device) != NVML_SUCCESS ||
+            NVML(nvmlDeviceGetUUID, device, uuid, sizeof(uuid)) != NVML_SUCCESS)
             continue;
         snprintf(cards->by_index[index].text, UUID_TEXT_SIZE, "%s", uuid);
         cards->allowed[cards->allowed_count++] = cards->by_index[index];
-        if (!get_minor || get_minor(device, &cards->minors[index]) != NVML_SUCCESS)
+        if (NVML(nvmlDeviceGetMinorNumber, device, &cards->minors[index]) != NVML_SUCCESS)
             cards->minors[index] = NO_MINOR;
     }
 }
@@ -50,27 +43,22 @@ static void ask_nvml(struct cards *cards)
 static bool ask_cuda(struct cards *cards, struct problem *trouble)
 {
     cards->allowed_count = 0;
-    void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!cuda)
+    if (!load_cuda())
         return problem_set(trouble, "%s", dlerror());
-    __auto_type init = LOOK_UP(cuda, cuInit);
-    __auto_type get_count = LOOK_UP(cuda, cuDeviceGetCount);
-    __auto_type get_device = LOOK_UP(cuda, cuDeviceGet);
-    /* The first form, which every driver has, and which names the card that NVML lists. */
-    PFN_cuDeviceGetUuid_v9020 get_uuid = dlsym(cuda, "cuDeviceGetUuid");
-    if (!init || !get_count || !get_device || !get_uuid)
-        return problem_set(trouble, "libcuda.so.1 is too old");
 
     int count = 0;
-    CUresult result = init(0);
+    CUresult result = CUDA(cuInit, 0);
     if (result == CUDA_SUCCESS)
-        result = get_count(&count);
+        result = CUDA(cuDeviceGetCount, &count);
     for (int ordinal = 0; ordinal < count && ordinal < MAX_GPUS && !result; ordinal++) {
         CUdevice device;
         CUuuid uuid;
-        if (!(result = get_device(&device, ordinal)) && !(result = get_uuid(&uuid, device)))
+        if (!(result = CUDA(cuDeviceGet, &device, ordinal)) &&
+            !(result = CUDA(cuDeviceGetUuid, &uuid, device)))
             cards->allowed[cards->allowed_count++] = format_uuid(uuid.bytes);
     }
+    if (result == CUDA_ERROR_NOT_FOUND)
+        return problem_set(trouble, "libcuda.so.1 is too old");
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NO_DEVICE)
         return problem_set(trouble, "the driver gave CUDA error %d", result);
     *trouble->text = '\0';

@@ -1,25 +1,18 @@
 /* Processes, as /proc shows them. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
-
-struct process {
-    pid_t pid;
-    pid_t parent;
-    uint64_t start_ticks; /* with the pid, it names one process for good */
-    uid_t uid;            /* root's, if it may not be traced */
-    bool stopped;
-    uintptr_t arguments_start, arguments_end; /* in its own memory */
-};
+#include "proto/process/stat.h"
+#include "proto/wire.h"
 
 struct process_list {
-    struct process *items;
+    struct process_stat *items;
     size_t count;
 };
 
-bool read_process(pid_t pid, struct process *process);
+bool read_process(pid_t pid, struct process_stat *process);
+
+/* Fails if the broker's pid means another process here: in a container, or after pid reuse. */
+bool read_holder(const PB(Process) *holder, struct process_stat *process);
 
 /*
  * This process's descendants, zombies too and parents first, but for `strangers` and theirs. Free

@@ -13,6 +13,7 @@
 #include <string.h>
 
 #include "allocation.h"
+#include "client/job/calls.h"
 #include "client/job/process.h"
 #include "gres_conf.h"
 #include "proto/numbering.h"
@@ -32,21 +33,6 @@ struct wish {
     char *devices[MAX_LEASE_GPUS];
 };
 
-static bool call_briefly(struct channel *channel, const char *method, const void *request,
-                         void *response, struct failure *failure)
-{
-    return channel_send(channel, method, request, BRIEF_CALL_MS, failure) &&
-           channel_receive(channel, response, failure);
-}
-
-static PB(GetStatusReply) *get_status(struct channel *channel)
-{
-    PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    PB(GetStatusReply) *status = NULL;
-    call_briefly(channel, "GetStatus", &request, &status, &(struct failure){0});
-    return status;
-}
-
 /* `bytes` is 0 for the whole card. */
 static void add_card(struct wish *wish, const char *uuid, uint64_t bytes)
 {
@@ -62,7 +48,7 @@ static void add_card(struct wish *wish, const char *uuid, uint64_t bytes)
 /* So that a job of thousands of steps troubles the controller only for its first. */
 static bool copy_from_earlier_step(struct step *step, struct wish *wish)
 {
-    PB(GetStatusReply) *status = get_status(&step->channel);
+    PB(GetStatusReply) *status = get_status(&step->channel, BRIEF_CALL_MS, &(struct failure){0});
     for (size_t i = 0; status && i < status->n_leases && !wish->request.n_devices; i++) {
         const PB(Lease) *lease = status->leases[i];
         if (lease->slurm_job_id != step->job_id || lease->uid != step->uid || !lease->supervised)
@@ -137,7 +123,8 @@ static bool submit(struct step *step, const struct wish *wish)
     request.wait_ms = (uint64_t)step->wait_ms;
 
     int64_t give_up_ms = monotonic_ms() + step->restart_ms;
-    while (!call_briefly(&step->channel, "Acquire", &request, &step->lease, &step->failure)) {
+    while (!(step->lease =
+                 call_within(&step->channel, "Acquire", &request, BRIEF_CALL_MS, &step->failure))) {
         if (step->failure.code != PB_ENUM(CODE, UNAVAILABLE) || monotonic_ms() >= give_up_ms)
             return false;
         poll(NULL, 0, RECONNECT_MS);
@@ -160,16 +147,13 @@ bool take_lease(struct step *step)
 /* The lease once it must stop, or NULL if it is over without that. */
 static PB(Lease) *await_stop(struct channel *channel, uint64_t lease_id, uint32_t job_id)
 {
-    PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);
-    request.lease_id = lease_id;
-    for (;;) {
-        PB(Lease) *lease = NULL;
+    for (uint64_t cursor = 0;;) {
         struct failure failure;
-        if (!channel_send(channel, "Watch", &request, WATCH_DEADLINE_MS, &failure) ||
-            !channel_receive(channel, &lease, &failure)) {
+        PB(Lease) *lease = watch_lease(channel, lease_id, cursor, WATCH_DEADLINE_MS, &failure);
+        if (!lease) {
             if (failure.code != PB_ENUM(CODE, UNAVAILABLE))
                 return NULL;
-            request.cursor = 0;
+            cursor = 0;
             poll(NULL, 0, SECOND_MS);
             continue;
         }
@@ -177,7 +161,7 @@ static PB(Lease) *await_stop(struct channel *channel, uint64_t lease_id, uint32_
         bool lasts = lease->slurm_job_id == job_id && lease->state <= PB_ENUM(STATE, GRANTED);
         if (lasts && lease->must_stop)
             return lease;
-        request.cursor = lease->cursor;
+        cursor = lease->cursor;
         pb_free(lease);
         if (!lasts)
             return NULL;
@@ -227,23 +211,19 @@ void leave_lease(struct step *step)
 {
     PB(ReleaseRequest) request = PB_INIT(RELEASE_REQUEST);
     request.lease_id = step->lease->id;
-    PB(Lease) *lease = NULL;
-    call_briefly(&step->channel, "Release", &request, &lease, &step->failure);
-    pb_free(lease);
+    pb_free(call_within(&step->channel, "Release", &request, BRIEF_CALL_MS, &step->failure));
     channel_close(&step->channel);
 }
 
 void end_stragglers(struct channel *channel, uint32_t job_id)
 {
-    PB(GetStatusReply) *status = get_status(channel);
+    PB(GetStatusReply) *status = get_status(channel, BRIEF_CALL_MS, &(struct failure){0});
     for (size_t i = 0; status && i < status->n_leases; i++) {
         const PB(Lease) *lease = status->leases[i];
         for (size_t j = 0; lease->slurm_job_id == job_id && j < lease->n_processes; j++) {
             /* A slurmstepd that is on its way out needs no help. */
-            const PB(Process) *process = lease->processes[j];
-            struct process seen;
-            if (read_process((pid_t)process->pid, &seen) &&
-                seen.start_ticks == process->start_ticks && seen.uid == lease->uid &&
+            struct process_stat seen;
+            if (read_holder(lease->processes[j], &seen) && seen.uid == lease->uid &&
                 kill(seen.pid, SIGKILL) == 0)
                 slurm_info("gpubroker: killed process %d, which outlived job %" PRIu32
                            " in lease %" PRIu64,

@@ -8,13 +8,62 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **argv, void *input)
+enum {
+    KEY_JSON = FIRST_LONG_KEY
+};
+
+struct root_input {
+    void *command_input;
+    bool json;
+};
+
+static error_t parse_root(int key, char *text, struct argp_state *state)
 {
+    struct root_input *root = state->input;
+    (void)text;
+    if (key == ARGP_KEY_INIT)
+        state->child_inputs[0] = root->command_input;
+    else if (key == KEY_JSON)
+        root->json = true;
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
+static error_t reject_argument(int key, char *text, struct argp_state *state)
+{
+    if (key == ARGP_KEY_ARG)
+        usage_error(state, "unexpected argument %s", quoted(text).text);
+    return ARGP_ERR_UNKNOWN;
+}
+
+/* The command's parser is a child of one for `common_options`. Returns whether --json was given. */
+static bool parse_with(const struct argp_option *common_options, const struct argp *argp,
+                       unsigned flags, int argc, char **argv, void *input)
+{
+    static const struct argp last_resort = {.parser = reject_argument};
+    const struct argp_child children[] = {{.argp = argp}, {.argp = &last_resort}, {0}};
+    const struct argp root_argp = {
+        .options = common_options, .parser = parse_root, .children = children};
+    struct root_input root = {.command_input = input};
+
     argp_err_exit_status = EX_USAGE;
     argp_program_version = "gpubroker " GPUBROKER_VERSION;
-    error_t error = argp_parse(argp, argc, argv, flags, NULL, input);
+    error_t error = argp_parse(&root_argp, argc, argv, flags, NULL, &root);
     if (error)
         exit(fail_input("cannot read the arguments: %s", strerror(error)));
+    return root.json;
+}
+
+void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **argv, void *input)
+{
+    parse_with(NULL, argp, flags, argc, argv, input);
+}
+
+bool parse_arguments_and_json(const struct argp *argp, int argc, char **argv, void *input)
+{
+    static const struct argp_option options[] = {{"json", KEY_JSON, NULL, 0, "Print JSON", 0}, {0}};
+    return parse_with(options, argp, 0, argc, argv, input);
 }
 
 void usage_error(const struct argp_state *state, const char *format, ...)
@@ -27,17 +76,14 @@ void usage_error(const struct argp_state *state, const char *format, ...)
     exit(fail_input("%s (see '%s --help')", message, state->name));
 }
 
-void unexpected_argument(const struct argp_state *state, const char *text)
-{
-    usage_error(state, "unexpected argument %s", quoted(text).text);
-}
-
 int64_t size_argument(const char *option, const char *text)
 {
     struct problem problem;
     int64_t bytes;
     if (!parse_size(text, &bytes, &problem))
         exit(fail_input("%s: %s", option, problem.text));
+    if (bytes == 0)
+        exit(fail_input("%s: the size %s is zero: write one like 20G", option, quoted(text).text));
     return bytes;
 }
 
@@ -67,42 +113,4 @@ uint64_t lease_id_argument(const char *text)
         exit(fail_input("%s is not a lease's id: give a number from 'gpubroker status'",
                         quoted(text).text));
     return (uint64_t)id;
-}
-
-const struct argp_option json_only_option_list[] = {JSON_OPTION, {0}};
-
-error_t parse_json_only(int key, char *text, struct argp_state *state)
-{
-    switch (key) {
-    case KEY_JSON:
-        *(bool *)state->input = true;
-        return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
-const struct argp_option log_option_list[] = {
-    {"limit", 'n', "N", 0, "Show the newest N (default 50)", 0},
-    JSON_OPTION,
-    {0},
-};
-
-error_t parse_log_options(int key, char *text, struct argp_state *state)
-{
-    struct log_options *options = state->input;
-    switch (key) {
-    case 'n':
-        options->limit = integer_argument("--limit", text, 1, options->most);
-        return 0;
-    case KEY_JSON:
-        options->json = true;
-        return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
 }

@@ -5,45 +5,27 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum {
-    KEY_JSON = 0x100, /* above any character, so that there is no short form */
-    KEY_FIRST_OWN,    /* a command numbers its other long options from here */
-};
+/* The key of a parser's first long option. It is above any character, so it has no short form. */
+#define FIRST_LONG_KEY 0x100
 
-#define JSON_OPTION                                \
-    {                                              \
-        "json", KEY_JSON, NULL, 0, "Print JSON", 0 \
-    }
+/* The default for --limit, in the commands that show a history. */
+#define DEFAULT_HISTORY_ROWS 50
 
-/* `flags` are argp_parse()'s. --help and --version exit from here too. */
+/*
+ * `flags` are argp_parse()'s. An argument that `argp` does not take is an error. --help and
+ * --version exit from here too.
+ */
 void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **argv, void *input);
+
+/* The same for a command that has --json. Returns whether that option was given. */
+bool parse_arguments_and_json(const struct argp *argp, int argc, char **argv, void *input);
 
 /* Adds a pointer to the command's --help. */
 _Noreturn void usage_error(const struct argp_state *state, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-_Noreturn void unexpected_argument(const struct argp_state *state, const char *text);
-
 /* `option` names the value in the error: "--mem". */
-int64_t size_argument(const char *option, const char *text);
+int64_t size_argument(const char *option, const char *text); /* never 0 */
 int64_t duration_argument(const char *option, const char *text);
 int64_t integer_argument(const char *option, const char *text, int64_t least, int64_t most);
 uint64_t lease_id_argument(const char *text);
-
-/* For a command whose only argument is --json. Its input is a bool. */
-extern const struct argp_option json_only_option_list[];
-error_t parse_json_only(int key, char *text, struct argp_state *state);
-
-enum {
-    DEFAULT_LOG_ROWS = 50
-};
-
-struct log_options {
-    int64_t limit; /* of rows */
-    int64_t most;  /* that --limit may be */
-    bool json;
-};
-
-/* For a command that shows the newest rows of a record. Its input is a struct log_options. */
-extern const struct argp_option log_option_list[];
-error_t parse_log_options(int key, char *text, struct argp_state *state);

@@ -16,12 +16,3 @@ void *ask(const char *method, const void *request)
         exit(fail(&failure));
     return response;
 }
-
-uint32_t own_uid(void)
-{
-    static PB(GetQuotaReply) *reply;
-    PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
-    if (!reply)
-        reply = ask("GetQuota", &request);
-    return reply->uid;
-}

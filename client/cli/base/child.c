@@ -18,6 +18,7 @@
 
 #include "errors.h"
 #include "proto/values/units.h"
+#include "signals.h"
 
 #define MOST_OUTPUT_BYTES (64 * MIB)
 
@@ -69,19 +70,11 @@ static int spawn(struct child *child, const char *const *argv, int in, unsigned 
     return error;
 }
 
-static sigset_t only_sigchld(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    return signals;
-}
-
 bool child_start(struct child *child, const char *const *argv, const char *input, unsigned flags,
                  struct problem *problem)
 {
     /* Blocked, so that it stays pending for await_children(). If ignored, it would not be sent. */
-    sigset_t signals = only_sigchld();
+    sigset_t signals = only_signal(SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGCHLD, SIG_DFL);
 
@@ -133,7 +126,7 @@ void child_abandon(struct child *child)
 void await_children(int64_t until_ms)
 {
     int64_t ms = MAX(until_ms - monotonic_ms(), 0);
-    sigset_t signals = only_sigchld();
+    sigset_t signals = only_signal(SIGCHLD);
     sigtimedwait(&signals, NULL, &(struct timespec){ms / SECOND_MS, ms % SECOND_MS * 1000000});
 }
 

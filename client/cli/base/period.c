@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "arguments.h"
 #include "errors.h"
 #include "proto/values/text.h"
 #include "times.h"
@@ -47,7 +48,7 @@ static bool parse_ago(const char *text, int64_t *unix_ms)
     return true;
 }
 
-int64_t moment_argument(const char *option, const char *text)
+static int64_t moment_argument(const char *option, const char *text)
 {
     int64_t unix_ms;
     if (*text == '@' ? !parse_epoch(text + 1, &unix_ms)
@@ -58,7 +59,7 @@ int64_t moment_argument(const char *option, const char *text)
     return MAX(unix_ms, 1);
 }
 
-void check_period(const struct period *period)
+static void check_period(const struct period *period)
 {
     if (period->until_unix_ms && period->since_unix_ms >= period->until_unix_ms)
         exit(fail_input("--since, %s, is not before --until, %s: swap or change them",
@@ -68,3 +69,30 @@ void check_period(const struct period *period)
         exit(fail_input("--since, %s, is in the future: give an earlier one",
                         format_moment(period->since_unix_ms).text));
 }
+
+enum {
+    KEY_SINCE = FIRST_LONG_KEY,
+    KEY_UNTIL,
+};
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct period *period = state->input;
+    if (key == KEY_SINCE)
+        period->since_unix_ms = moment_argument("--since", text);
+    else if (key == KEY_UNTIL)
+        period->until_unix_ms = moment_argument("--until", text);
+    else if (key == ARGP_KEY_END)
+        check_period(period);
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
+static const struct argp_option options[] = {
+    {"since", KEY_SINCE, "WHEN", 0, "The start of the period", 0},
+    {"until", KEY_UNTIL, "WHEN", 0, "The end of the period (default: now)", 0},
+    {0},
+};
+
+const struct argp period_argp = {.options = options, .parser = parse_option};

@@ -1,6 +1,7 @@
 /* --since and --until. */
 #pragma once
 
+#include <argp.h>
 #include <stdint.h>
 
 struct period {
@@ -11,6 +12,5 @@ struct period {
     "WHEN is a time ago, like 7d or 36h; a local date, like 2031-03-09 or\n" \
     "'2031-03-09 14:05'; or @SECONDS since 1970.\n"
 
-/* Like those of arguments.h, these exit if something is wrong. */
-int64_t moment_argument(const char *option, const char *text);
-void check_period(const struct period *period);
+/* A child parser. Its input is a struct period. */
+extern const struct argp period_argp;

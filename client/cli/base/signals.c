@@ -1,6 +1,5 @@
 #include "signals.h"
 
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,11 +11,17 @@ bool asks_to_end(int number)
            sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
 }
 
+sigset_t only_signal(int number)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, number);
+    return signals;
+}
+
 void suffer(int number)
 {
-    sigset_t only, before;
-    sigemptyset(&only);
-    sigaddset(&only, number);
+    sigset_t only = only_signal(number), before;
     raise(number);
     pthread_sigmask(SIG_UNBLOCK, &only, &before);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -1,10 +1,13 @@
 /* Meeting signals as the caller would expect of the job itself. */
 #pragma once
 
+#include <signal.h>
 #include <stdbool.h>
 
 /* Ctrl-C and its kin, unless the caller has it ignored, as nohup does. */
 bool asks_to_end(int number);
+
+sigset_t only_signal(int number);
 
 /* Lets the signal act on this process, blocked or not. A stop returns once it is continued. */
 void suffer(int number);

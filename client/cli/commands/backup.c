@@ -24,12 +24,10 @@ struct options {
 static error_t take_option(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
-    if (key == KEY_FIRST_OWN)
+    if (key == FIRST_LONG_KEY)
         options->force = true;
     else if (key == ARGP_KEY_ARG && !options->path)
         options->path = text;
-    else if (key == ARGP_KEY_ARG)
-        unexpected_argument(state, text);
     else if (key == ARGP_KEY_END && !(options->path && *options->path))
         usage_error(state, "name the file to write");
     else
@@ -40,7 +38,7 @@ static error_t take_option(int key, char *text, struct argp_state *state)
 static const struct argp backup_argp = {
     .options =
         (const struct argp_option[]){
-            {"force", KEY_FIRST_OWN, NULL, 0, "Replace FILE if it exists", 0}, {0}},
+            {"force", FIRST_LONG_KEY, NULL, 0, "Replace FILE if it exists", 0}, {0}},
     .parser = take_option,
     .args_doc = "FILE",
     .doc = "Copy the broker's database, with its quotas, reservations and history, while it runs. "

@@ -10,22 +10,14 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-struct choice {
-    char *gpu;
-    bool json;
-};
-
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-    struct choice *choice = state->input;
+    PB(GpuRequest) *request = state->input;
     switch (key) {
-    case KEY_JSON:
-        choice->json = true;
-        return 0;
     case ARGP_KEY_ARG:
-        if (choice->gpu)
-            unexpected_argument(state, text);
-        choice->gpu = text;
+        if (state->arg_num > 0)
+            return ARGP_ERR_UNKNOWN;
+        request->gpu = text;
         return 0;
     case ARGP_KEY_NO_ARGS:
         usage_error(state, "say which GPU: its index in 'gpubroker status', or its UUID");
@@ -53,15 +45,13 @@ static void print_outcome(const PB(Gpu) *gpu)
 
 static int change_service(const char *method, const char *doc, int argc, char **argv)
 {
-    const struct argp argp = {json_only_option_list, parse_option, "GPU", doc, 0, 0, 0};
-    struct choice choice = {0};
-    parse_arguments(&argp, 0, argc, argv, &choice);
-
+    const struct argp argp = {NULL, parse_option, "GPU", doc, 0, 0, 0};
     PB(GpuRequest) request = PB_INIT(GPU_REQUEST);
-    request.gpu = choice.gpu;
+    bool json = parse_arguments_and_json(&argp, argc, argv, &request);
+
     PB(Gpu) *gpu = ask(method, &request);
-    int code = choice.json ? print_json(gpu_json(gpu)) : EX_OK;
-    if (!choice.json)
+    int code = json ? print_json(gpu_json(gpu)) : EX_OK;
+    if (!json)
         print_outcome(gpu);
     pb_free(gpu);
     return code;

@@ -25,8 +25,6 @@ struct gres {
 };
 
 static const struct argp gres_argp = {
-    .options = json_only_option_list,
-    .parser = parse_json_only,
     .doc = "Print the lines of Slurm's gres.conf for what this node can lease: each card, and a "
            "shard for each MiB of it.\v"
            "Run it on the node, outside any job. Its first line gives the Gres= for slurm.conf.\n"
@@ -142,8 +140,7 @@ static json_t *gres_json(const struct gres *gres)
 
 int gres_main(int argc, char **argv)
 {
-    bool json = false;
-    parse_arguments(&gres_argp, 0, argc, argv, &json);
+    bool json = parse_arguments_and_json(&gres_argp, argc, argv, NULL);
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
     PB(GetStatusReply) *status = ask("GetStatus", &request);

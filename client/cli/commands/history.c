@@ -19,23 +19,18 @@ struct history_options {
     int64_t limit; /* 0 if it was not given */
     struct period period;
     PB(Subject) user; /* it has no scope for everyone */
-    bool json, replay_csv;
+    bool replay_csv;
 };
 
 enum {
-    KEY_USER = KEY_FIRST_OWN,
-    KEY_SINCE,
-    KEY_UNTIL,
+    KEY_USER = FIRST_LONG_KEY,
     KEY_REPLAY_CSV,
 };
 
 static const struct argp_option option_list[] = {
     {"limit", 'n', "N", 0, "Show the newest N (default 50, or with --replay-csv, all)", 0},
     {"user", KEY_USER, "USER", 0, "Only this user's", 0},
-    {"since", KEY_SINCE, "WHEN", 0, "Only those that waited or were held after that", 0},
-    {"until", KEY_UNTIL, "WHEN", 0, "Only those that waited or were held before that", 0},
     {"replay-csv", KEY_REPLAY_CSV, NULL, 0, "Print a list of jobs for 'gpubrokerd --replay'", 0},
-    JSON_OPTION,
     {0},
 };
 
@@ -44,6 +39,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     struct history_options *options = state->input;
     struct problem problem;
     switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->period;
+        return 0;
     case 'n':
         options->limit = integer_argument("--limit", text, 1, INT32_MAX);
         return 0;
@@ -53,20 +51,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
         if (!resolve_subject(PB_ENUM(SCOPE, USER), text, &options->user, &problem))
             exit(fail_input("--user: %s", problem.text));
         return 0;
-    case KEY_SINCE:
-        options->period.since_unix_ms = moment_argument("--since", text);
-        return 0;
-    case KEY_UNTIL:
-        options->period.until_unix_ms = moment_argument("--until", text);
-        return 0;
     case KEY_REPLAY_CSV:
-    case KEY_JSON:
-        *(key == KEY_JSON ? &options->json : &options->replay_csv) = true;
-        if (options->json && options->replay_csv)
-            usage_error(state, "choose one of --replay-csv and --json");
+        options->replay_csv = true;
         return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -75,9 +62,11 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 static const struct argp history_argp = {
     .options = option_list,
     .parser = parse_option,
+    .children = (const struct argp_child[]){{.argp = &period_argp}, {0}},
     .doc = "Show the leases and requests that are over, newest first.\v"
            "PEAK is the most that a lease used on any one card: a guide to the next "
-           "--mem.\n" PERIOD_HELP "\n"
+           "--mem.\n"
+           "With a period, it shows only those that waited or were held in it.\n" PERIOD_HELP "\n"
            "Examples:\n"
            "  gpubroker history --user alice --since 2d\n"
            "  gpubroker history --limit 5000 --json\n"
@@ -112,7 +101,7 @@ static void add_row(void *table, const PB(Lease) *lease)
     int64_t ended_ms = lease->ended_unix_ms;
 
     table_add_row(table);
-    table_add_cell(table, "%" PRIu64, lease->id);
+    table_add_number(table, (int64_t)lease->id);
     table_add_text(table, escaped(lease->user).text);
     table_add_text(table, kind_word(lease->kind).text);
     table_add_text(table, format_lease_size(lease).text);
@@ -124,7 +113,7 @@ static void add_row(void *table, const PB(Lease) *lease)
     table_add_text(table, outcome_word(lease->outcome).text);
     table_add_text(table, escaped(lease->name).text);
     if (*lease_reason(lease))
-        table_add_note(table, STYLE_DIM, "%s", lease_reason(lease));
+        table_add_note(table, STYLE_DIM, lease_reason(lease));
 }
 
 /* The broker gives a page at a time. Returns how many there were. */
@@ -159,10 +148,11 @@ static void add_json(void *array, const PB(Lease) *lease)
 int history_main(int argc, char **argv)
 {
     struct history_options options = {0};
-    parse_arguments(&history_argp, 0, argc, argv, &options);
-    check_period(&options.period);
+    bool json = parse_arguments_and_json(&history_argp, argc, argv, &options);
+    if (json && options.replay_csv)
+        return fail_input("choose one of --replay-csv and --json (see '%s --help')", argv[0]);
     if (!options.limit)
-        options.limit = options.replay_csv ? INT64_MAX : DEFAULT_LOG_ROWS;
+        options.limit = options.replay_csv ? INT64_MAX : DEFAULT_HISTORY_ROWS;
 
     if (options.replay_csv) {
         struct replay_list list = {0};
@@ -170,7 +160,7 @@ int history_main(int argc, char **argv)
         replay_list_finish(&list);
         return EX_OK;
     }
-    if (options.json) {
+    if (json) {
         json_t *leases = json_array();
         visit_history(&options, add_json, leases);
         return print_json(object_json((const struct member[]){{"leases", leases}, {0}}));

@@ -8,6 +8,7 @@
 #include "client/cli/base/errors.h"
 #include "client/cli/run/supervise/evict.h"
 #include "client/cli/run/supervise/supervise.h"
+#include "client/job/calls.h"
 #include "commands.h"
 #include "proto/values/text.h"
 
@@ -24,7 +25,7 @@ struct release {
 };
 
 enum {
-    KEY_NAME = KEY_FIRST_OWN,
+    KEY_NAME = FIRST_LONG_KEY,
     KEY_FORCE,
     KEY_GRACE,
 };
@@ -87,6 +88,16 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     }
 }
 
+/* The caller as the broker knows it. In a container's user namespace that is not geteuid(). */
+static uint32_t own_uid(void)
+{
+    static PB(GetQuotaReply) *reply;
+    PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
+    if (!reply)
+        reply = ask("GetQuota", &request);
+    return reply->uid;
+}
+
 /* A name is only ever the caller's own, even an admin's: two users may both have a "sweep". */
 static bool is_meant(const struct release *release, const PB(Lease) *lease)
 {
@@ -147,7 +158,8 @@ int release_main(int argc, char **argv)
     struct id_list chosen = {0};
     PB(GetStatusReply) *status = NULL;
     int code;
-    if (!channel_init(&channel, NULL, &failure) || !(status = get_status(&channel, &failure))) {
+    if (!channel_init(&channel, NULL, &failure) ||
+        !(status = get_status(&channel, CALL_DEADLINE_MS, &failure))) {
         code = fail(&failure);
         goto done;
     }

@@ -8,11 +8,6 @@
 #include "client/cli/views/lease.h"
 #include "commands.h"
 
-struct reserve {
-    struct request request;
-    bool json;
-};
-
 static const char doc[] =
     "Hold GPU memory for a time, and print the lease's id.\v"
     "Examples:\n"
@@ -24,20 +19,16 @@ static const char doc[] =
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-    struct reserve *reserve = state->input;
+    struct request *request = state->input;
+    (void)text;
     switch (key) {
     case ARGP_KEY_INIT:
-        state->child_inputs[0] = &reserve->request;
-        return 0;
-    case KEY_JSON:
-        reserve->json = true;
+        state->child_inputs[0] = request;
         return 0;
     case ARGP_KEY_END:
-        if (!reserve->request.message.time_ms)
+        if (!request->message.time_ms)
             usage_error(state, "say for how long: add something like --time 2h");
         return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -60,12 +51,11 @@ static int hand_over(struct channel *channel, const PB(Lease) *lease, bool json)
 
 int reserve_main(int argc, char **argv)
 {
-    static const struct argp_option options[] = {JSON_OPTION, {0}};
     static const struct argp_child children[] = {{.argp = &request_argp}, {0}};
-    static const struct argp argp = {options, parse_option, NULL, doc, children, 0, 0};
-    struct reserve reserve = {.request.message = PB_INIT(ACQUIRE_REQUEST)};
-    reserve.request.message.kind = PB_ENUM(KIND, RESERVATION);
-    parse_arguments(&argp, 0, argc, argv, &reserve);
+    static const struct argp argp = {NULL, parse_option, NULL, doc, children, 0, 0};
+    struct request request = {.message = PB_INIT(ACQUIRE_REQUEST)};
+    request.message.kind = PB_ENUM(KIND, RESERVATION);
+    bool json = parse_arguments_and_json(&argp, argc, argv, &request);
 
     struct channel channel;
     struct failure failure;
@@ -73,11 +63,11 @@ int reserve_main(int argc, char **argv)
         return fail(&failure);
 
     PB(Lease) *lease = NULL;
-    int code = request_find_cards(&reserve.request);
+    int code = request_find_cards(&request);
     if (code == EX_OK)
-        code = obtain_lease(&channel, &reserve.request.message, NULL, &lease);
+        code = obtain_lease(&channel, &request.message, NULL, &lease);
     if (code == EX_OK)
-        code = hand_over(&channel, lease, reserve.json);
+        code = hand_over(&channel, lease, json);
     pb_free(lease);
     channel_close(&channel);
     return code;

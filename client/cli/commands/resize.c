@@ -10,7 +10,6 @@
 struct resize {
     PB(ResizeRequest) message;
     uint64_t bytes[MAX_LEASE_GPUS];
-    bool json;
 };
 
 static const char doc[] =
@@ -26,16 +25,13 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct resize *resize = state->input;
     switch (key) {
-    case KEY_JSON:
-        resize->json = true;
-        return 0;
     case ARGP_KEY_ARG:
         if (state->arg_num == 0)
             resize->message.lease_id = lease_id_argument(text);
         else if (state->arg_num == 1)
             resize->message.n_bytes = sizes_argument("resize", text, resize->bytes);
         else
-            unexpected_argument(state, text);
+            return ARGP_ERR_UNKNOWN;
         return 0;
     case ARGP_KEY_END:
         if (!resize->message.n_bytes)
@@ -48,15 +44,14 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 
 int resize_main(int argc, char **argv)
 {
-    static const struct argp argp = {
-        json_only_option_list, parse_option, "ID SIZE[,SIZE...]", doc, 0, 0, 0};
+    static const struct argp argp = {NULL, parse_option, "ID SIZE[,SIZE...]", doc, 0, 0, 0};
     struct resize resize = {.message = PB_INIT(RESIZE_REQUEST)};
     resize.message.bytes = resize.bytes;
-    parse_arguments(&argp, 0, argc, argv, &resize);
+    bool json = parse_arguments_and_json(&argp, argc, argv, &resize);
 
     PB(Lease) *lease = ask("Resize", &resize.message);
     int code = EX_OK;
-    if (resize.json)
+    if (json)
         code = print_json(lease_json(lease));
     else
         complain("lease %" PRIu64 " is now %s", lease->id, describe_cards(lease).text);

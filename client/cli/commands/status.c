@@ -10,32 +10,9 @@
 #include "proto/values/text.h"
 #include "status_hosts.h"
 
-struct status_options {
-    struct hosts hosts;
-    bool json;
-};
-
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    struct status_options *options = state->input;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &options->hosts;
-        return 0;
-    case KEY_JSON:
-        options->json = true;
-        return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
 static const struct argp status_argp = {
-    .options = json_only_option_list,
-    .parser = parse_option,
-    .children = hosts_argp_children,
+    .options = hosts_options,
+    .parser = parse_hosts_option,
     .doc = "Show the cards, who holds their memory, and who is waiting for it.\v"
            "FREE is what a new request could get on that card now.\n"
            "\n"
@@ -60,14 +37,14 @@ static int print_status(const PB(GetStatusReply) *status)
 
 int status_main(int argc, char **argv)
 {
-    struct status_options options = {0};
-    parse_arguments(&status_argp, 0, argc, argv, &options);
-    if (options.hosts.count)
-        return status_on_hosts(&options.hosts, options.json);
+    struct hosts hosts = {0};
+    bool json = parse_arguments_and_json(&status_argp, argc, argv, &hosts);
+    if (hosts.count)
+        return status_on_hosts(&hosts, json);
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
     PB(GetStatusReply) *status = ask("GetStatus", &request);
-    int code = options.json ? print_json(status_json(status)) : print_status(status);
+    int code = json ? print_json(status_json(status)) : print_status(status);
     pb_free(status);
     return code;
 }

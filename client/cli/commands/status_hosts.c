@@ -1,7 +1,6 @@
 #include "status_hosts.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "client/cli/output/table.h"
 #include "client/cli/output/usage_bar.h"
@@ -42,7 +41,7 @@ static PB(Gpu) read_gpu(const json_t *object)
 }
 
 /* Those with a lease on the card, and then those who use it without one. Each is named once. */
-static struct problem list_users(const json_t *reply, uint32_t index)
+static struct text list_users(const json_t *reply, uint32_t index)
 {
     json_t *users = json_object(), *item, *share;
     size_t i, j;
@@ -54,13 +53,10 @@ static struct problem list_users(const json_t *reply, uint32_t index)
         if (reply_count(item, "gpu") == index && *reply_text(item, "user"))
             json_object_set(users, reply_text(item, "user"), json_null());
 
-    struct problem list = {""};
+    struct text list = {""};
     const char *name;
-    json_object_foreach (users, name, item) {
-        size_t length = strlen(list.text);
-        snprintf(list.text + length, sizeof(list.text) - length, "%s%s", length ? ", " : "",
-                 escaped(name).text);
-    }
+    json_object_foreach (users, name, item)
+        APPEND_TEXT(list.text, "%s%s", *list.text ? ", " : "", escaped(name).text);
     json_decref(users);
     return list;
 }
@@ -73,17 +69,18 @@ static void add_host(struct table *table, const struct host *host, struct room *
         PB(Gpu) gpu = read_gpu(object);
         table_add_row(table);
         table_add_text(table, host->name);
-        table_add_cell(table, "%" PRIu32, gpu.index);
-        table_add_text(table, usage_bar(&gpu, BAR_CELLS).text);
+        table_add_number(table, gpu.index);
+        table_add_text(table, usage_bar(&gpu, BAR_CELLS, false).text);
         table_style_cell(table, fullness_style(&gpu));
         table_add_text(table, format_size((int64_t)gpu.available_bytes).text);
         table_add_text(table, format_size((int64_t)gpu.total_bytes).text);
-        table_add_cell(table, "%.0zu", i == 0 ? waiting : 0); /* nothing for 0 */
+        table_add_text(table, format_text("%.0zu", i == 0 ? waiting : 0).text); /* nothing for 0 */
         table_add_text(table, escaped(without_maker(reply_text(object, "model"))).text);
         table_add_text(table, list_users(host->reply, gpu.index).text);
         if (*reply_text(object, "fault"))
-            table_add_note(table, STYLE_RED, "out of service: %s",
-                           escaped(reply_text(object, "fault")).text);
+            table_add_note(
+                table, STYLE_RED,
+                format_text("out of service: %s", escaped(reply_text(object, "fault")).text).text);
         if (json_is_true(json_object_get(object, "drained")))
             table_add_note(table, STYLE_YELLOW, "drained");
         if (gpu.available_bytes > most->bytes)

@@ -19,7 +19,7 @@
 struct usage_options {
     struct period period;
     struct hosts hosts;
-    bool json, csv;
+    bool csv;
 };
 
 /* By name, since one person's uid may differ between machines. */
@@ -37,21 +37,17 @@ struct accounts {
 /* Arguments */
 
 enum {
-    KEY_SINCE = KEY_FIRST_OWN,
-    KEY_UNTIL,
-    KEY_CSV,
+    KEY_CSV = FIRST_LONG_KEY
 };
 
 static const struct argp_option option_list[] = {
-    {"since", KEY_SINCE, "WHEN", 0, "From then (default: 7 days before the end)", 0},
-    {"until", KEY_UNTIL, "WHEN", 0, "Up to then (default: now)", 0},
     {"csv", KEY_CSV, NULL, 0, "Print CSV", 0},
-    JSON_OPTION,
     {0},
 };
 
 static const char doc[] =
-    "Show how much memory each user leased and used, and how they fared.\v" PERIOD_HELP "\n"
+    "Show how much memory each user leased and used, and how they fared.\v"
+    "Without --since, the period is 7 days long.\n" PERIOD_HELP "\n"
     "Examples:\n"
     "  gpubroker usage --since 30d\n"
     "  gpubroker usage --since 2031-03-01 --until 2031-04-01 --csv > march.csv\n"
@@ -60,24 +56,15 @@ static const char doc[] =
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct usage_options *options = state->input;
+    (void)text;
     switch (key) {
     case ARGP_KEY_INIT:
-        state->child_inputs[0] = &options->hosts;
-        return 0;
-    case KEY_SINCE:
-        options->period.since_unix_ms = moment_argument("--since", text);
-        return 0;
-    case KEY_UNTIL:
-        options->period.until_unix_ms = moment_argument("--until", text);
+        state->child_inputs[0] = &options->period;
+        state->child_inputs[1] = &options->hosts;
         return 0;
     case KEY_CSV:
-    case KEY_JSON:
-        *(key == KEY_CSV ? &options->csv : &options->json) = true;
-        if (options->csv && options->json)
-            usage_error(state, "choose one of --csv and --json");
+        options->csv = true;
         return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -178,16 +165,18 @@ static void add_row(struct table *table, const char *name, const struct account 
 {
     table_add_row(table);
     table_add_text(table, name);
-    table_add_cell(table, "%.2f", account->leased_gib_hours);
-    table_add_cell(table, "%.2f", account->used_gib_hours);
+    table_add_text(table, format_text("%.2f", account->leased_gib_hours).text);
+    table_add_text(table, format_text("%.2f", account->used_gib_hours).text);
     if (account->leased_gib_hours > 0)
-        table_add_cell(table, "%.0f%%", 100 * account->used_gib_hours / account->leased_gib_hours);
+        table_add_text(
+            table,
+            format_text("%.0f%%", 100 * account->used_gib_hours / account->leased_gib_hours).text);
     else
         table_add_text(table, "-");
-    table_add_cell(table, "%" PRId64, account->jobs);
-    table_add_cell(table, "%" PRId64, account->waits);
+    table_add_number(table, account->jobs);
+    table_add_number(table, account->waits);
     table_add_text(table, account->waits ? format_span(0, account->waited_ms).text : "-");
-    table_add_cell(table, "%" PRId64, account->refusals);
+    table_add_number(table, account->refusals);
 }
 
 static void print_heading(const struct usage_options *options)
@@ -260,15 +249,19 @@ static json_t *usage_json(const struct accounts *accounts, const struct usage_op
 
 int usage_main(int argc, char **argv)
 {
-    static const struct argp argp = {option_list, parse_option, 0, doc, hosts_argp_children, 0, 0};
+    static const struct argp_child children[] = {
+        {.argp = &period_argp}, {.argp = &hosts_argp}, {0}};
+    static const struct argp argp = {option_list, parse_option, 0, doc, children, 0, 0};
     struct usage_options options = {0};
-    parse_arguments(&argp, 0, argc, argv, &options);
+    bool json = parse_arguments_and_json(&argp, argc, argv, &options);
+    if (json && options.csv)
+        return fail_input("choose one of --csv and --json (see '%s --help')", argv[0]);
+
     struct period *period = &options.period;
     int64_t end_unix_ms =
         period->until_unix_ms ? MIN(period->until_unix_ms, now_unix_ms()) : now_unix_ms();
     if (!period->since_unix_ms)
         period->since_unix_ms = MAX(end_unix_ms - DEFAULT_PERIOD_MS, 0);
-    check_period(period);
 
     struct accounts accounts = {0};
     bool answered = true;
@@ -279,7 +272,7 @@ int usage_main(int argc, char **argv)
     if (accounts.count)
         qsort(accounts.items, accounts.count, sizeof(*accounts.items), most_leased_first);
 
-    if (options.json) {
+    if (json) {
         print_json(usage_json(&accounts, &options));
     } else if (answered && options.csv) {
         print_csv(&accounts);

@@ -10,22 +10,14 @@
 #include "commands.h"
 #include "proto/values/text.h"
 
-struct why_options {
-    uint64_t id;
-    bool json;
-};
-
 static error_t parse_why(int key, char *text, struct argp_state *state)
 {
-    struct why_options *options = state->input;
+    PB(WhyRequest) *request = state->input;
     switch (key) {
-    case KEY_JSON:
-        options->json = true;
-        return 0;
     case ARGP_KEY_ARG:
-        if (options->id)
-            unexpected_argument(state, text);
-        options->id = lease_id_argument(text);
+        if (state->arg_num > 0)
+            return ARGP_ERR_UNKNOWN;
+        request->lease_id = lease_id_argument(text);
         return 0;
     case ARGP_KEY_NO_ARGS:
         usage_error(state, "give the id of a request");
@@ -35,7 +27,6 @@ static error_t parse_why(int key, char *text, struct argp_state *state)
 }
 
 static const struct argp why_argp = {
-    .options = json_only_option_list,
     .parser = parse_why,
     .args_doc = "ID",
     .doc = "Say what a request waits for, who holds that, and when it should start.\v"
@@ -131,17 +122,14 @@ static json_t *why_json(const PB(WhyReply) *why)
 
 int why_main(int argc, char **argv)
 {
-    struct why_options options = {0};
-    parse_arguments(&why_argp, 0, argc, argv, &options);
-
     PB(WhyRequest) request = PB_INIT(WHY_REQUEST);
-    request.lease_id = options.id;
+    bool json = parse_arguments_and_json(&why_argp, argc, argv, &request);
     PB(WhyReply) *why = ask("Why", &request);
     int code = EX_SOFTWARE;
     if (!why->lease)
         complain("the broker's reply lacks the lease");
     else
-        code = options.json ? print_json(why_json(why)) : print_why(why);
+        code = json ? print_json(why_json(why)) : print_why(why);
     pb_free(why);
     return code;
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "checks.h"
+#include "client/job/calls.h"
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
@@ -51,8 +52,8 @@ struct finding check_socket(struct patient *patient)
     if (finding.verdict != VERDICT_OK)
         return finding;
 
-    PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    if (!channel_call(channel, "GetStatus", &request, &patient->status, &failure))
+    patient->status = get_status(channel, CALL_DEADLINE_MS, &failure);
+    if (!patient->status)
         return trouble(VERDICT_FAILED,
                        READ_THE_LOG ", and then `sudo systemctl restart gpubrokerd`", "%s",
                        failure.problem.text);
@@ -73,24 +74,18 @@ struct finding check_versions(struct patient *patient)
                    escaped(patient->status->version).text);
 }
 
-static void add_words(struct problem *words, const PB(Gpu) *gpu, const char *what)
-{
-    size_t length = strlen(words->text);
-    snprintf(words->text + length, sizeof(words->text) - length, "; GPU %" PRIu32 ": %s",
-             gpu->index, what);
-}
-
 struct finding check_cards(struct patient *patient)
 {
     const PB(GetStatusReply) *status = patient->status;
-    struct problem faults = {""};
+    struct text faults = {""};
     size_t serving = 0, drained = 0, count = status->n_gpus + status->n_skipped_gpus;
     uint64_t available_bytes = 0;
     for (size_t i = 0; i < count; i++) {
         const PB(Gpu) *gpu =
             i < status->n_gpus ? status->gpus[i] : status->skipped_gpus[i - status->n_gpus];
         if (*gpu->fault || gpu->drained)
-            add_words(&faults, gpu, *gpu->fault ? escaped(gpu->fault).text : "drained");
+            APPEND_TEXT(faults.text, "; GPU %" PRIu32 ": %s", gpu->index,
+                        *gpu->fault ? escaped(gpu->fault).text : "drained");
         else
             serving++;
         drained += gpu->drained;

@@ -1,10 +1,6 @@
 /* The probes that call the driver. Each has a process to itself, which cleans up by exiting. */
-#include <cuda.h>
-#include <dlfcn.h>
 #include <gpulease.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <nvml.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +8,7 @@
 #include "checks.h"
 #include "client/cli/base/child.h"
 #include "client/job/cards.h"
+#include "client/job/driver.h"
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
@@ -22,24 +19,18 @@
     "check that `nvidia-smi` works for you; after an upgrade of the driver, reboot; and see that " \
     "you may open /dev/nvidia*"
 
-/* cuda.h renames some calls to their current versions, so the name is expanded first. */
-#define QUOTE(name) #name
-#define LOOK_UP(library, name) ((__typeof__(name) *)dlsym(library, QUOTE(name)))
-#define CUDA(name, ...) \
-    succeeded(LOOK_UP(cuda, name) ? LOOK_UP(cuda, name)(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND, #name)
+#define TRY_CUDA(name, ...) record_result(CUDA(name, __VA_ARGS__), #name)
 
-static void *cuda;
 static CUresult last_result;
 static struct finding failed_call;
 
-static bool succeeded(CUresult result, const char *call)
+static bool record_result(CUresult result, const char *call)
 {
     const char *name;
     last_result = result;
     if (result == CUDA_SUCCESS)
         return true;
-    if (!LOOK_UP(cuda, cuGetErrorName) ||
-        LOOK_UP(cuda, cuGetErrorName)(result, &name) != CUDA_SUCCESS)
+    if (CUDA(cuGetErrorName, result, &name) != CUDA_SUCCESS)
         name = "an unknown error";
     failed_call = trouble(VERDICT_FAILED, CHECK_DRIVER, "%s failed with %s", call, name);
     return false;
@@ -47,17 +38,18 @@ static bool succeeded(CUresult result, const char *call)
 
 static bool start_cuda(void)
 {
-    cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!cuda)
-        failed_call = trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
-    return cuda && CUDA(cuInit, 0);
+    if (load_cuda())
+        return TRY_CUDA(cuInit, 0);
+    failed_call = trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
+    return false;
 }
 
 struct finding probe_driver(void)
 {
     int version = 0, count = 0;
     const char *visible = getenv(VISIBLE_VARIABLE);
-    bool ok = start_cuda() && CUDA(cuDriverGetVersion, &version) && CUDA(cuDeviceGetCount, &count);
+    bool ok = start_cuda() && TRY_CUDA(cuDriverGetVersion, &version) &&
+              TRY_CUDA(cuDeviceGetCount, &count);
     if (visible && (ok ? count == 0 : last_result == CUDA_ERROR_NO_DEVICE))
         return trouble(VERDICT_FAILED, "unset it, or name a card in it",
                        VISIBLE_VARIABLE "=%s allows no card", quoted(visible).text);
@@ -67,15 +59,12 @@ struct finding probe_driver(void)
         return trouble(VERDICT_FAILED, "install a driver for CUDA 11.2 or later",
                        "the driver is for CUDA %d.%d", version / 1000, version % 1000 / 10);
 
-    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-    if (!nvml)
+    if (!load_nvml())
         return trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
-    __auto_type init = LOOK_UP(nvml, nvmlInit_v2);
-    __auto_type describe = LOOK_UP(nvml, nvmlErrorString);
-    nvmlReturn_t result = init ? init() : NVML_ERROR_FUNCTION_NOT_FOUND;
+    nvmlReturn_t result = NVML(nvmlInit_v2);
     if (result != NVML_SUCCESS)
         return trouble(VERDICT_FAILED, CHECK_DRIVER, "NVML does not start: %s",
-                       describe ? describe(result) : "it is too old");
+                       CALL_OR("it is too old", nvml_library, nvmlErrorString, result));
     return passed("for CUDA %d.%d, with %d card%s visible", version / 1000, version % 1000 / 10,
                   count, count == 1 ? "" : "s");
 }
@@ -84,16 +73,17 @@ static bool enter_context(int ordinal)
 {
     CUdevice device = 0;
     CUcontext context = NULL;
-    return start_cuda() && CUDA(cuDeviceGet, &device, ordinal) &&
-           CUDA(cuDevicePrimaryCtxRetain, &context, device) && CUDA(cuCtxSetCurrent, context);
+    return start_cuda() && TRY_CUDA(cuDeviceGet, &device, ordinal) &&
+           TRY_CUDA(cuDevicePrimaryCtxRetain, &context, device) &&
+           TRY_CUDA(cuCtxSetCurrent, context);
 }
 
 static bool write_and_read(CUdeviceptr pointer)
 {
     static const char written[] = "gpubroker doctor";
     char read[sizeof(written)] = "";
-    if (!CUDA(cuMemcpyHtoD, pointer, written, sizeof(written)) ||
-        !CUDA(cuMemcpyDtoH, read, pointer, sizeof(read)))
+    if (!TRY_CUDA(cuMemcpyHtoD, pointer, written, sizeof(written)) ||
+        !TRY_CUDA(cuMemcpyDtoH, read, pointer, sizeof(read)))
         return false;
     failed_call = trouble(VERDICT_FAILED, "look for faults of the card in `nvidia-smi -q -d ECC`",
                           "what was written to the card did not read back");
@@ -140,12 +130,12 @@ struct finding probe_job(void)
 {
     CUdeviceptr pointer = 0;
     size_t free_bytes = 0, total_bytes = 0;
-    if (!enter_context(0) || !CUDA(cuMemGetInfo, &free_bytes, &total_bytes) ||
-        !CUDA(cuMemAlloc, &pointer, BLOCK_BYTES) || !write_and_read(pointer))
+    if (!enter_context(0) || !TRY_CUDA(cuMemGetInfo, &free_bytes, &total_bytes) ||
+        !TRY_CUDA(cuMemAlloc, &pointer, BLOCK_BYTES) || !write_and_read(pointer))
         return failed_call;
 
     /* Asked first, so that a job that is not capped takes nothing that others were promised. */
-    if (total_bytes > JOB_BYTES || CUDA(cuMemAlloc, &pointer, JOB_BYTES))
+    if (total_bytes > JOB_BYTES || TRY_CUDA(cuMemAlloc, &pointer, JOB_BYTES))
         return trouble(VERDICT_FAILED,
                        "try without the other libraries in LD_PRELOAD and /etc/ld.so.preload",
                        "a job of %s is not kept within it", format_size(JOB_BYTES).text);

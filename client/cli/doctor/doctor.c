@@ -55,18 +55,16 @@ static const struct {
 
 struct doctor {
     struct patient patient;
-    bool json;
 };
 
 enum {
-    KEY_TIMEOUT = KEY_FIRST_OWN,
+    KEY_TIMEOUT = FIRST_LONG_KEY,
     KEY_PROBE,
 };
 
 static const struct argp_option options[] = {
     {"timeout", KEY_TIMEOUT, "TIME", 0, "For each check that calls the driver (default 1m)", 0},
     {"probe", KEY_PROBE, "NAME", OPTION_HIDDEN, NULL, 0},
-    JSON_OPTION,
     {0},
 };
 
@@ -88,11 +86,6 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
         return 0;
     case KEY_PROBE:
         run_probe(text);
-    case KEY_JSON:
-        doctor->json = true;
-        return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -140,7 +133,7 @@ int doctor_main(int argc, char **argv)
 {
     static const struct argp argp = {.options = options, .parser = parse_option, .doc = doc};
     struct doctor doctor = {.patient = {.channel.fd = -1, .timeout_ms = DEFAULT_TIMEOUT_MS}};
-    parse_arguments(&argp, 0, argc, argv, &doctor);
+    bool json = parse_arguments_and_json(&argp, argc, argv, &doctor);
 
     json_t *findings = json_array();
     unsigned failed = 0;
@@ -150,12 +143,12 @@ int doctor_main(int argc, char **argv)
                                                    checks[__builtin_ctz(missing)].name)
                                          : checks[i].run(&doctor.patient);
         failed |= finding.verdict == VERDICT_FAILED ? BIT(i) : 0;
-        if (doctor.json)
+        if (json)
             append_json(findings, finding_json(checks[i].name, &finding));
         else
             print_finding(checks[i].name, &finding);
     }
-    if (doctor.json)
+    if (json)
         print_json(object_json((const struct member[]){{"checks", json_incref(findings)}, {0}}));
 
     json_decref(findings);

@@ -121,9 +121,9 @@ static struct finding read_ending(const struct child *child, const char *fix)
                    *words.text ? words.text : "it ended, and said nothing");
 }
 
-static struct finding examine(const struct patient *patient, const char *const *argv,
-                              const char *fix)
+static struct finding examine(const struct patient *patient, const char *probe, const char *fix)
 {
+    const char *argv[] = {"gpubroker", "doctor", "--probe", probe, NULL};
     struct child child;
     struct problem problem;
     announce_parenthood();
@@ -151,24 +151,20 @@ static struct finding examine(const struct patient *patient, const char *const *
 
 struct finding check_driver(struct patient *patient)
 {
-    const char *argv[] = {"gpubroker", "doctor", "--probe=driver", NULL};
-    return examine(patient, argv, "install the NVIDIA driver again");
+    return examine(patient, "driver", "install the NVIDIA driver again");
 }
 
 struct finding check_preload(struct patient *patient)
 {
-    const char *argv[] = {"gpubroker", "doctor", "--probe=preload", NULL};
-    return examine(patient, argv, INSTALL_AGAIN);
+    return examine(patient, "preload", INSTALL_AGAIN);
 }
 
 struct finding check_buffer(struct patient *patient)
 {
-    const char *argv[] = {"gpubroker", "doctor", "--probe=buffer", NULL};
-    return examine(patient, argv, READ_THE_LOG);
+    return examine(patient, "buffer", READ_THE_LOG);
 }
 
 struct finding check_job(struct patient *patient)
 {
-    const char *argv[] = {"gpubroker", "doctor", "--probe=run", NULL};
-    return examine(patient, argv, READ_THE_LOG);
+    return examine(patient, "run", READ_THE_LOG);
 }

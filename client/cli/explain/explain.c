@@ -13,30 +13,16 @@
 #include "scan.h"
 #include "show.h"
 
-struct explain_options {
-    const char *path;
-    bool json;
-};
-
 static error_t parse_explain(int key, char *text, struct argp_state *state)
 {
-    struct explain_options *options = state->input;
-    switch (key) {
-    case KEY_JSON:
-        options->json = true;
-        return 0;
-    case ARGP_KEY_ARG:
-        if (options->path)
-            unexpected_argument(state, text);
-        options->path = text;
-        return 0;
-    default:
+    const char **path = state->input;
+    if (key != ARGP_KEY_ARG || state->arg_num > 0)
         return ARGP_ERR_UNKNOWN;
-    }
+    *path = text;
+    return 0;
 }
 
 static const struct argp explain_argp = {
-    .options = json_only_option_list,
     .parser = parse_explain,
     .args_doc = "[LOG]",
     .doc = "Say why a job ran out of memory, from its log, and what to do about it.\v"
@@ -104,10 +90,9 @@ static int show_findings(const struct findings *findings, bool json)
 
 int explain_main(int argc, char **argv)
 {
-    struct explain_options options = {0};
-    parse_arguments(&explain_argp, 0, argc, argv, &options);
+    const char *path = "-";
+    bool json = parse_arguments_and_json(&explain_argp, argc, argv, &path);
 
-    const char *path = options.path ?: "-";
     struct shown_text name = textfile_name(path);
     FILE *log = textfile_open(path);
     if (!log)
@@ -118,7 +103,7 @@ int explain_main(int argc, char **argv)
     struct scanner *scanner = or_exit(scanner_new());
     int code = read_log(log, name.text, scanner);
     if (code == EX_OK)
-        code = show_findings(scanner_finish(scanner), options.json);
+        code = show_findings(scanner_finish(scanner), json);
     free(scanner);
     textfile_close(log);
     return code;

@@ -22,7 +22,7 @@ enum {
 /* Arguments */
 
 enum {
-    KEY_HOSTS = 0x200,
+    KEY_HOSTS = FIRST_LONG_KEY,
     KEY_TIMEOUT,
 };
 
@@ -49,7 +49,7 @@ static void add_host(struct hosts *hosts, const char *name)
     hosts->items[hosts->count++] = (struct host){.name = or_exit(strdup(name))};
 }
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+error_t parse_hosts_option(int key, char *text, struct argp_state *state)
 {
     struct hosts *hosts = state->input;
     switch (key) {
@@ -74,16 +74,13 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     }
 }
 
-static const struct argp_option options[] = {
+const struct argp_option hosts_options[] = {
     {"hosts", KEY_HOSTS, "A,B,C", 0, "On these machines, over your own ssh", 0},
     {"timeout", KEY_TIMEOUT, "TIME", 0, "How long each of them may take (default 20s)", 0},
     {0},
 };
 
-const struct argp_child hosts_argp_children[] = {
-    {.argp = &(const struct argp){.options = options, .parser = parse_option}},
-    {0},
-};
+const struct argp hosts_argp = {.options = hosts_options, .parser = parse_hosts_option};
 
 /* Asking */
 

@@ -23,8 +23,10 @@ struct hosts {
     int64_t timeout_ms;
 };
 
-/* For a command's own argp, whose parser sets `state->child_inputs[0]` to a struct hosts. */
-extern const struct argp_child hosts_argp_children[];
+/* --hosts and --timeout, as a child parser or as a command's own. The input is a struct hosts. */
+extern const struct argp hosts_argp;
+extern const struct argp_option hosts_options[];
+error_t parse_hosts_option(int key, char *text, struct argp_state *state);
 
 /*
  * Runs `gpubroker COMMAND --json` on each, with `input` on its stdin. A shell reads `command`

@@ -1,7 +1,7 @@
 #include "table.h"
 
+#include <inttypes.h>
 #include <libsmartcols/libsmartcols.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -14,8 +14,7 @@
 #define ELLIPSIS "..."
 
 enum {
-    MAX_COLUMNS = 12,
-    LEAST_CUT_WIDTH = 12,
+    LEAST_CUT_WIDTH = 14, /* with the gap */
     NOTE_INDENT = 5,
 };
 
@@ -28,12 +27,21 @@ struct note {
 struct table {
     const struct column *columns;
     size_t column_count;
-    size_t widths[MAX_COLUMNS]; /* 0 for a column that is left out */
-
     struct libscols_table *cells; /* each line's user data is its note, if it has one */
     struct libscols_line *row;
     size_t filled; /* of the row's cells */
 };
+
+static struct libscols_column *column_at(const struct table *table, size_t index)
+{
+    return scols_table_get_column(table->cells, index);
+}
+
+static void set_column_flags(struct table *table, size_t index, int flags)
+{
+    bool right = table->columns[index].flags & COLUMN_RIGHT;
+    scols_column_set_flags(column_at(table, index), flags | (right ? SCOLS_FL_RIGHT : 0));
+}
 
 struct table *table_new(const struct column *columns)
 {
@@ -44,16 +52,14 @@ struct table *table_new(const struct column *columns)
     scols_table_enable_colors(table->cells, terminal_has_colour());
     /* Cells come escaped, and its own escaping would spoil their backslashes. */
     scols_table_enable_noencoding(table->cells, true);
-    /* Its own fitting drops whichever columns come last, and differs between its versions. */
     scols_table_set_termforce(table->cells, SCOLS_TERMFORCE_NEVER);
 
-    for (; columns->header && table->column_count < MAX_COLUMNS; columns++) {
-        int flags = columns->flags & COLUMN_RIGHT ? SCOLS_FL_RIGHT : 0;
+    for (; columns->header; columns++) {
         struct libscols_column *column =
-            or_exit(scols_table_new_column(table->cells, columns->header, 0, flags));
+            or_exit(scols_table_new_column(table->cells, columns->header, 0, 0));
         scols_cell_set_color(scols_column_get_header(column), STYLE_BOLD);
-        table->widths[table->column_count++] =
-            columns->flags & COLUMN_OPTIONAL ? 0 : strlen(columns->header);
+        set_column_flags(table, table->column_count++,
+                         columns->flags & COLUMN_OPTIONAL ? SCOLS_FL_HIDDEN : 0);
     }
     return table;
 }
@@ -84,20 +90,13 @@ void table_add_text(struct table *table, const char *text)
     size_t column = table->filled++;
     if (!*text)
         return;
-    char *shown = displayable(text);
-    size_t width = MAX(text_width(shown), strlen(table->columns[column].header));
-    table->widths[column] = MAX(table->widths[column], width);
-    scols_line_refer_data(table->row, column, shown);
+    set_column_flags(table, column, 0);
+    scols_line_refer_data(table->row, column, displayable(text));
 }
 
-void table_add_cell(struct table *table, const char *format, ...)
+void table_add_number(struct table *table, int64_t number)
 {
-    char text[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    table_add_text(table, text);
+    table_add_text(table, format_text("%" PRId64, number).text);
 }
 
 void table_style_cell(struct table *table, const char *style)
@@ -105,89 +104,83 @@ void table_style_cell(struct table *table, const char *style)
     scols_cell_set_color(scols_line_get_cell(table->row, table->filled - 1), style);
 }
 
-void table_add_note(struct table *table, const char *style, const char *format, ...)
+void table_add_note(struct table *table, const char *style, const char *text)
 {
     struct note *note = row_note(table);
-    if (*note->text)
-        APPEND_TEXT(note->text, "; ");
-    else
+    if (!*note->text)
         note->style = style;
-
-    size_t length = strlen(note->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note->text + length, sizeof(note->text) - length, format, arguments);
-    va_end(arguments);
+    APPEND_TEXT(note->text, "%s%s", *note->text ? "; " : "", text);
 }
 
-/* Where the last column starts. */
-static size_t last_offset(const struct table *table)
+static char *render(const struct table *table)
 {
-    size_t offset = 0;
-    for (size_t i = 0; i + 1 < table->column_count; i++)
-        if (table->widths[i])
-            offset += table->widths[i] + strlen(GAP);
-    return offset;
+    char *text = NULL;
+    scols_print_table_to_string(table->cells, &text);
+    return or_exit(text);
 }
 
-static void cut_last_column(struct table *table, size_t width)
+/* With the gap before it, as the table was last rendered. */
+static size_t column_width(const struct table *table, size_t index)
 {
-    struct libscols_iter *rows = or_exit(scols_new_iter(SCOLS_ITER_FORWARD));
-    struct libscols_line *row;
-    while (scols_table_next_line(table->cells, rows, &row) == 0) {
-        struct libscols_cell *cell = scols_line_get_cell(row, table->column_count - 1);
-        const char *text = scols_cell_get_data(cell);
-        if (!text || text_width(text) <= width)
-            continue;
-        size_t kept = bytes_that_fit(text, width - strlen(ELLIPSIS));
-        char *shorter = or_exit(malloc(kept + sizeof(ELLIPSIS)));
-        memcpy(mempcpy(shorter, text, kept), ELLIPSIS, sizeof(ELLIPSIS));
-        scols_cell_refer_data(cell, shorter);
+    const struct libscols_column *column = column_at(table, index);
+    return scols_column_is_hidden(column) ? 0 : scols_column_get_width(column) + strlen(GAP);
+}
+
+/*
+ * libsmartcols measures the columns and cuts the last. It cannot leave out a column in the middle,
+ * and it is never given less width than that one cut needs, since it might then break up figures.
+ */
+static void fit_to_terminal(struct table *table, size_t available)
+{
+    free(render(table));
+    size_t last = table->column_count - 1, width = 0, cuttable = 0;
+    for (size_t i = 0; i <= last; i++)
+        width += column_width(table, i);
+    width -= strlen(GAP);
+    if (table->columns[last].flags & COLUMN_CUT && column_width(table, last) > LEAST_CUT_WIDTH)
+        cuttable = column_width(table, last) - LEAST_CUT_WIDTH;
+
+    for (size_t i = 0; i < last && width - cuttable > available; i++) {
+        if (table->columns[i].flags & COLUMN_SPARE) {
+            width -= column_width(table, i);
+            set_column_flags(table, i, SCOLS_FL_HIDDEN);
+        }
     }
-    scols_free_iter(rows);
+    if (width > available && cuttable) {
+        set_column_flags(table, last, SCOLS_FL_TRUNC);
+        scols_table_set_termforce(table->cells, SCOLS_TERMFORCE_ALWAYS);
+        scols_table_set_termwidth(table->cells,
+                                  MAX(available, width - cuttable) - strlen(ELLIPSIS));
+    }
 }
 
-static void fit(struct table *table, size_t room)
+static bool is_cut(const struct table *table, struct libscols_line *row)
 {
     size_t last = table->column_count - 1;
-    bool cuttable = table->columns[last].flags & COLUMN_CUT;
-    size_t least = cuttable ? MIN(table->widths[last], LEAST_CUT_WIDTH) : table->widths[last];
-
-    for (size_t i = 0; i < last && last_offset(table) + least > room; i++)
-        if (table->columns[i].flags & COLUMN_SPARE)
-            table->widths[i] = 0;
-
-    size_t offset = last_offset(table);
-    if (table->widths[last] > least && offset + table->widths[last] > room)
-        cut_last_column(table, offset + least < room ? room - offset : least);
-
-    for (size_t i = 0; i <= last; i++)
-        if (table->widths[i] == 0)
-            scols_column_set_flags(scols_table_get_column(table->cells, i), SCOLS_FL_HIDDEN);
+    const char *text = scols_cell_get_data(scols_line_get_cell(row, last));
+    return text && text_width(text) > scols_column_get_width(column_at(table, last));
 }
 
-static void print_next_line(char **rest)
+static void print_next_line(char **rest, const char *suffix)
 {
-    const char *line = *rest ? strsep(rest, "\n") : "";
+    const char *line = strsep(rest, "\n") ?: "";
     size_t length = strlen(line);
     while (length > 0 && line[length - 1] == ' ')
         length--;
-    print_line("%.*s", (int)length, line);
+    print_line("%.*s%s", (int)length, line, suffix);
 }
 
 static void print_with_notes(struct table *table)
 {
-    char *text = NULL;
-    scols_print_table_to_string(table->cells, &text);
-    char *rest = or_exit(text);
-    print_next_line(&rest);
+    char *text = render(table), *rest = text;
+    print_next_line(&rest, "");
 
     struct libscols_iter *rows = or_exit(scols_new_iter(SCOLS_ITER_FORWARD));
     struct libscols_line *row;
     while (scols_table_next_line(table->cells, rows, &row) == 0) {
         struct note *note = scols_line_get_userdata(row);
         tag_lines(note ? note->tag : (struct line_tag){0});
-        print_next_line(&rest);
+        print_next_line(&rest, is_cut(table, row) ? ELLIPSIS : "");
         if (note)
             print_wrapped(NOTE_INDENT, note->style, "%s", note->text);
         free(note);
@@ -199,10 +192,10 @@ static void print_with_notes(struct table *table)
 
 void table_finish(struct table *table)
 {
-    if (table->row) {
-        fit(table, terminal_columns());
+    if (table->row && terminal_columns() != SIZE_MAX)
+        fit_to_terminal(table, terminal_columns());
+    if (table->row)
         print_with_notes(table);
-    }
     scols_unref_table(table->cells);
     free(table);
 }

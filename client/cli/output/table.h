@@ -1,6 +1,7 @@
 /* Aligned tables on stdout, fitted to the terminal if there is one. */
 #pragma once
 
+#include "proto/values/text.h"
 #include "terminal.h"
 
 enum {
@@ -25,15 +26,13 @@ void table_add_tagged_row(struct table *table, struct line_tag tag);
 
 /* Fills the row's next cell. Users' text must have been through escaped(), here and in a note. */
 void table_add_text(struct table *table, const char *text);
-void table_add_cell(struct table *table, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void table_add_number(struct table *table, int64_t number);
 
 /* One of terminal.h's styles, for the cell that was filled last. */
 void table_style_cell(struct table *table, const char *style);
 
 /* A sentence under the row, for what is too long for a cell. A second is joined to the first. */
-void table_add_note(struct table *table, const char *style, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+void table_add_note(struct table *table, const char *style, const char *text);
 
 /* Prints the table, unless it has no rows, and frees it. */
 void table_finish(struct table *table);

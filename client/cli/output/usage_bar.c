@@ -1,9 +1,9 @@
 #include "usage_bar.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "proto/values/text.h"
 #include "terminal.h"
 
 static const struct {
@@ -60,7 +60,7 @@ struct bar_text bar_of(const uint64_t bytes[BAR_PARTS], int cell_count, bool col
     return bar;
 }
 
-static struct bar_text draw(const PB(Gpu) *gpu, int cell_count, bool coloured)
+struct bar_text usage_bar(const PB(Gpu) *gpu, int cell_count, bool coloured)
 {
     const uint64_t bytes[BAR_PARTS] = {
         gpu->used_bytes + gpu->context_bytes,
@@ -71,23 +71,12 @@ static struct bar_text draw(const PB(Gpu) *gpu, int cell_count, bool coloured)
     return bar_of(bytes, cell_count, coloured);
 }
 
-struct bar_text usage_bar(const PB(Gpu) *gpu, int cell_count)
-{
-    return draw(gpu, cell_count, false);
-}
-
-struct bar_text coloured_usage_bar(const PB(Gpu) *gpu, int cell_count)
-{
-    return draw(gpu, cell_count, true);
-}
-
 struct bar_text usage_bar_legend(bool coloured)
 {
-    struct bar_text legend;
-    size_t length = 0;
+    struct bar_text legend = {""};
     for (int part = 0; part < BAR_PARTS; part++)
-        length += snprintf(legend.text + length, sizeof(legend.text) - length, "%s%s%s%s %s",
-                           part ? "   " : "", coloured ? parts[part].style : "", bar_symbol(part),
-                           coloured ? STYLE_PLAIN : "", parts[part].meaning);
+        APPEND_TEXT(legend.text, "%s%s%s%s %s", part ? "   " : "",
+                    coloured ? parts[part].style : "", bar_symbol(part),
+                    coloured ? STYLE_PLAIN : "", parts[part].meaning);
     return legend;
 }

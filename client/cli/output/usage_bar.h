@@ -16,11 +16,8 @@ struct bar_text {
     char text[3 * MOST_BAR_CELLS + 64];
 };
 
-/* Each part that is not empty gets at least one cell. */
-struct bar_text usage_bar(const PB(Gpu) *gpu, int cell_count);
-
-/* With a style for each part. */
-struct bar_text coloured_usage_bar(const PB(Gpu) *gpu, int cell_count);
+/* Each part that is not empty gets at least one cell, and if `coloured`, a style of its own. */
+struct bar_text usage_bar(const PB(Gpu) *gpu, int cell_count, bool coloured);
 
 struct bar_text usage_bar_legend(bool coloured);
 

@@ -8,14 +8,13 @@
 #include "subcommands.h"
 
 enum {
-    KEY_DRY_RUN = KEY_FIRST_OWN
+    KEY_DRY_RUN = FIRST_LONG_KEY
 };
 
 struct apply_options {
     const char *path;
     struct hosts hosts;
     bool dry_run;
-    bool json;
 };
 
 static error_t parse_apply(int key, char *text, struct argp_state *state)
@@ -28,12 +27,9 @@ static error_t parse_apply(int key, char *text, struct argp_state *state)
     case KEY_DRY_RUN:
         options->dry_run = true;
         return 0;
-    case KEY_JSON:
-        options->json = true;
-        return 0;
     case ARGP_KEY_ARG:
-        if (options->path)
-            unexpected_argument(state, text);
+        if (state->arg_num > 0)
+            return ARGP_ERR_UNKNOWN;
         options->path = text;
         return 0;
     case ARGP_KEY_NO_ARGS:
@@ -45,14 +41,13 @@ static error_t parse_apply(int key, char *text, struct argp_state *state)
 
 static const struct argp_option apply_option_list[] = {
     {"dry-run", KEY_DRY_RUN, NULL, 0, "Only show what would change; anyone may", 0},
-    JSON_OPTION,
     {0},
 };
 
 static const struct argp apply_argp = {
     .options = apply_option_list,
     .parser = parse_apply,
-    .children = hosts_argp_children,
+    .children = (const struct argp_child[]){{.argp = &hosts_argp}, {0}},
     .args_doc = "FILE",
     .doc = "Make the policies equal to those in FILE, all or nothing.\v"
            "Whatever the file does not have is removed. It looks like this:\n"
@@ -72,9 +67,9 @@ static const struct argp apply_argp = {
 int quota_apply_main(int argc, char **argv)
 {
     struct apply_options options = {0};
-    parse_arguments(&apply_argp, 0, argc, argv, &options);
+    bool json = parse_arguments_and_json(&apply_argp, argc, argv, &options);
     if (options.hosts.count)
-        return apply_on_hosts(&options.hosts, options.path, options.dry_run, options.json);
+        return apply_on_hosts(&options.hosts, options.path, options.dry_run, json);
 
     struct policies policies = {0};
     struct problem problem;
@@ -87,7 +82,7 @@ int quota_apply_main(int argc, char **argv)
     request.set = policy_rules(policies.items, policies.count, &request.n_set);
     request.replace = true;
     request.dry_run = options.dry_run;
-    int code = change_quotas(&request, options.json);
+    int code = change_quotas(&request, json);
     free(request.set);
     free(policies.items);
     return code;

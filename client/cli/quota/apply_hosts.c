@@ -14,26 +14,20 @@ static const struct column columns[] = {
 
 static void add_value(struct table *table, const struct field *field, const json_t *value)
 {
-    if (json_is_integer(value) && field && (json_integer_value(value) >= 0 || field->least < 0))
+    if (json_is_integer(value) && (json_integer_value(value) >= 0 || field->least < 0))
         table_add_text(table, format_value(field, json_integer_value(value)).text);
-    else if (json_is_integer(value))
-        table_add_cell(table, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     else
         table_add_text(table, json_is_string(value) ? escaped(json_string_value(value)).text : "-");
 }
 
-static void add_change(struct table *table, const json_t *change)
+static void add_change(struct table *table, const struct field *field, const json_t *change)
 {
-    const char *key = reply_text(change, "field"), *name = reply_text(change, "name");
-    const struct field *field = NULL; /* for one that only a newer gpubroker knows */
-    for (size_t i = 0; i < FIELD_COUNT; i++)
-        if (strcmp(fields[i].json_key, key) == 0)
-            field = &fields[i];
-
+    const char *name = reply_text(change, "name");
     table_add_row(table);
-    table_add_cell(table, "%s%s%s", escaped(reply_text(change, "scope")).text, *name ? " " : "",
-                   escaped(name).text);
-    table_add_text(table, field ? field->key : escaped(key).text);
+    table_add_text(table, format_text("%s%s%s", escaped(reply_text(change, "scope")).text,
+                                      *name ? " " : "", escaped(name).text)
+                              .text);
+    table_add_text(table, field->key);
     add_value(table, field, json_object_get(change, "before"));
     add_value(table, field, json_object_get(change, "after"));
 }
@@ -54,7 +48,9 @@ static void print_outcome(const struct host *host, bool dry_run)
 
     struct table *table = table_new(columns);
     json_array_foreach (changes, i, change)
-        add_change(table, change);
+        for (const struct field *field = fields; field < fields + FIELD_COUNT; field++)
+            if (strcmp(field->json_key, reply_text(change, "field")) == 0)
+                add_change(table, field, change);
     table_finish(table);
 }
 

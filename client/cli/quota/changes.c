@@ -9,9 +9,23 @@
 #include "subcommands.h"
 #include "subject.h"
 
+static const struct argp_option history_options[] = {
+    {"limit", 'n', "N", 0, "Show the newest N (default 50)", 0},
+    {0},
+};
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    PB(GetQuotaHistoryRequest) *request = state->input;
+    if (key != 'n')
+        return ARGP_ERR_UNKNOWN;
+    request->limit = (uint32_t)integer_argument("--limit", text, 1, MAX_HISTORY_ROWS);
+    return 0;
+}
+
 static const struct argp history_argp = {
-    .options = log_option_list,
-    .parser = parse_log_options,
+    .options = history_options,
+    .parser = parse_option,
     .doc = "Show who changed which quota, and when, newest first.\v"
            "Examples:\n"
            "  gpubroker quota history\n"
@@ -91,13 +105,12 @@ int change_quotas(const PB(ChangeQuotasRequest) *request, bool json)
 
 int quota_history_main(int argc, char **argv)
 {
-    struct log_options options = {.limit = DEFAULT_LOG_ROWS, .most = MAX_HISTORY_ROWS};
-    parse_arguments(&history_argp, 0, argc, argv, &options);
-
     PB(GetQuotaHistoryRequest) request = PB_INIT(GET_QUOTA_HISTORY_REQUEST);
-    request.limit = (uint32_t)options.limit;
+    request.limit = DEFAULT_HISTORY_ROWS;
+    bool json = parse_arguments_and_json(&history_argp, argc, argv, &request);
+
     PB(QuotaChanges) *changes = ask("GetQuotaHistory", &request);
-    if (options.json)
+    if (json)
         print_json(changes_json(changes, true));
     else if (changes->n_changes == 0)
         puts("No quota has been changed yet.");

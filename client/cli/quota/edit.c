@@ -11,7 +11,7 @@
 #define WHO "USER|@GROUP|--default"
 
 enum {
-    KEY_DEFAULT = KEY_FIRST_OWN,
+    KEY_DEFAULT = FIRST_LONG_KEY,
     KEY_FIRST_FIELD, /* and so on, in the order of `fields` */
 };
 
@@ -78,22 +78,19 @@ static void check_edit(struct argp_state *state, const struct policy *policy)
 
 static error_t parse_edit(int key, char *text, struct argp_state *state)
 {
-    struct edit *edit = state->input;
+    struct policy *policy = state->input;
     switch (key) {
-    case KEY_JSON:
-        edit->json = true;
-        return 0;
     case KEY_DEFAULT:
     case ARGP_KEY_ARG:
-        choose_subject(state, &edit->policy.subject, text);
+        choose_subject(state, &policy->subject, text);
         return 0;
     case ARGP_KEY_END:
-        check_edit(state, &edit->policy);
+        check_edit(state, policy);
         return 0;
     default:
         if (key < KEY_FIRST_FIELD || key >= KEY_FIRST_FIELD + FIELD_COUNT)
             return ARGP_ERR_UNKNOWN;
-        choose_field(&edit->policy, (size_t)(key - KEY_FIRST_FIELD), text);
+        choose_field(policy, (size_t)(key - KEY_FIRST_FIELD), text);
         return 0;
     }
 }
@@ -102,9 +99,8 @@ static struct edit read_edit(int argc, char **argv, const char *doc, bool with_v
 {
     static const char *const placeholders[] = {
         [TYPE_SIZE] = "SIZE", [TYPE_TIME] = "TIME", [TYPE_NUMBER] = "N"};
-    struct argp_option options[FIELD_COUNT + 3] = {
+    struct argp_option options[FIELD_COUNT + 2] = {
         [FIELD_COUNT] = {"default", KEY_DEFAULT, NULL, 0, "The default policy", FIELD_COUNT + 1},
-        JSON_OPTION,
     };
     /* argp sorts the options of a group by name, so each field is in a group of its own. */
     for (int i = 0; i < FIELD_COUNT; i++)
@@ -117,7 +113,7 @@ static struct edit read_edit(int argc, char **argv, const char *doc, bool with_v
     const struct argp argp = {
         .options = options, .parser = parse_edit, .args_doc = WHO, .doc = doc};
     struct edit edit = {0};
-    parse_arguments(&argp, 0, argc, argv, &edit);
+    edit.json = parse_arguments_and_json(&argp, argc, argv, &edit.policy);
     return edit;
 }
 

@@ -41,12 +41,11 @@ const struct field *field_by_key(const char *key, struct problem *problem)
 {
     struct suggestion suggestion = {.typed = key};
     char keys[128] = "";
-    char *out = keys;
     for (const struct field *field = fields; field < fields + FIELD_COUNT; field++) {
         if (strcmp(field->key, key) == 0)
             return field;
         suggestion_consider(&suggestion, field->key);
-        out = stpcpy(stpcpy(out, *keys ? ", " : ""), field->key);
+        APPEND_TEXT(keys, "%s%s", *keys ? ", " : "", field->key);
     }
     if (suggestion.best)
         problem_set(problem, "unknown key %s: did you mean %s?", quoted(key).text, suggestion.best);

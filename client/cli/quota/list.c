@@ -9,8 +9,6 @@
 #include "subject.h"
 
 static const struct argp list_argp = {
-    .options = json_only_option_list,
-    .parser = parse_json_only,
     .doc = "Show every policy. A dash is a field that the policy does not set.\v"
            "Examples:\n"
            "  gpubroker quota list\n"
@@ -18,8 +16,6 @@ static const struct argp list_argp = {
 };
 
 static const struct argp export_argp = {
-    .options = json_only_option_list,
-    .parser = parse_json_only,
     .doc = "Write every policy as an INI file that 'gpubroker quota apply' reads.\v"
            "With --json it is the same as 'gpubroker quota list'.\n"
            "\n"
@@ -78,8 +74,7 @@ static json_t *policies_json(const struct policies *policies)
 static int show_policies(const struct argp *argp, void (*print)(const struct policies *policies),
                          int argc, char **argv)
 {
-    bool json = false;
-    parse_arguments(argp, 0, argc, argv, &json);
+    bool json = parse_arguments_and_json(argp, argc, argv, NULL);
 
     struct policies policies = fetch_policies();
     if (json)

@@ -9,11 +9,6 @@
 #include "subcommands.h"
 #include "subject.h"
 
-struct show_options {
-    PB(GetQuotaRequest) request;
-    bool json;
-};
-
 static uint32_t user_argument(const char *text)
 {
     PB(Subject) subject;
@@ -28,24 +23,15 @@ static uint32_t user_argument(const char *text)
 
 static error_t parse_show(int key, char *text, struct argp_state *state)
 {
-    struct show_options *options = state->input;
-    switch (key) {
-    case KEY_JSON:
-        options->json = true;
-        return 0;
-    case ARGP_KEY_ARG:
-        if (options->request.who_case)
-            unexpected_argument(state, text);
-        options->request.who_case = GPUBROKER__V1__GET_QUOTA_REQUEST__WHO_UID;
-        options->request.uid = user_argument(text);
-        return 0;
-    default:
+    PB(GetQuotaRequest) *request = state->input;
+    if (key != ARGP_KEY_ARG || state->arg_num > 0)
         return ARGP_ERR_UNKNOWN;
-    }
+    request->who_case = GPUBROKER__V1__GET_QUOTA_REQUEST__WHO_UID;
+    request->uid = user_argument(text);
+    return 0;
 }
 
 static const struct argp show_argp = {
-    .options = json_only_option_list,
     .parser = parse_show,
     .args_doc = "[USER]",
     .doc = "Show your limits or USER's, where each comes from, and how much is in use.\v"
@@ -130,11 +116,11 @@ static json_t *quota_json(const PB(GetQuotaReply) *quota)
 
 int quota_show_main(int argc, char **argv)
 {
-    struct show_options options = {.request = PB_INIT(GET_QUOTA_REQUEST)};
-    parse_arguments(&show_argp, 0, argc, argv, &options);
+    PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
+    bool json = parse_arguments_and_json(&show_argp, argc, argv, &request);
 
-    PB(GetQuotaReply) *quota = ask("GetQuota", &options.request);
-    int code = options.json ? print_json(quota_json(quota)) : print_quota(quota);
+    PB(GetQuotaReply) *quota = ask("GetQuota", &request);
+    int code = json ? print_json(quota_json(quota)) : print_quota(quota);
     pb_free(quota);
     return code;
 }

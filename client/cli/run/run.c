@@ -14,6 +14,7 @@
 #include "client/cli/run/request/wait.h"
 #include "client/cli/run/supervise/lazy.h"
 #include "client/cli/run/supervise/supervise.h"
+#include "client/job/calls.h"
 
 enum {
     LOOK_UP_MS = 2000
@@ -37,7 +38,7 @@ struct run {
 };
 
 enum {
-    KEY_LEASE = KEY_FIRST_OWN,
+    KEY_LEASE = FIRST_LONG_KEY,
     KEY_MAX_MEM,
     KEY_LAZY,
     KEY_DETACH,
@@ -82,14 +83,6 @@ static const char doc[] =
     "\n"
     "It exits as the command did, or with 124 if its time ran out. Otherwise:\n"
     "64 bad usage, 69 no broker, 75 not now, 77 refused, 126 or 127 cannot be run.";
-
-static void take_max_mem(struct run *run, const char *text)
-{
-    run->max_mem_text = text;
-    run->request.message.max_bytes = (uint64_t)size_argument("--max-mem", text);
-    if (run->request.message.max_bytes == 0)
-        exit(fail_input("--max-mem: the size %s is zero: write one like 20G", quoted(text).text));
-}
 
 static void check_max_mem(const struct run *run, const struct argp_state *state)
 {
@@ -137,7 +130,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
         run->request.message.parent_id = lease_id_argument(text);
         return 0;
     case KEY_MAX_MEM:
-        take_max_mem(run, text);
+        run->max_mem_text = text;
+        run->request.message.max_bytes = (uint64_t)size_argument("--max-mem", text);
         return 0;
     case KEY_LAZY:
         run->lazy = true;
@@ -221,7 +215,7 @@ static int run_when_granted(const struct run *run, struct plan plan, struct chan
         complain("it does not wait, since it was started inside another job, which may be what it "
                  "waits for: start it outside, or give --wait");
     if (code == EX_OK) {
-        struct ambiguity ambiguity = describe_ambiguity(lease, &run->request, false);
+        struct shares_text ambiguity = describe_ambiguity(lease, &run->request, false);
         if (*ambiguity.text)
             complain("%s", ambiguity.text);
         export_lease(lease, &run->request.cards, run->max_pause_ms);
@@ -238,14 +232,10 @@ static int run_when_granted(const struct run *run, struct plan plan, struct chan
 /* 0 if the broker does not say: a lazy job starts without one too. */
 static size_t count_reserved_gpus(struct channel *channel, uint64_t reservation_id)
 {
-    PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);
-    request.lease_id = reservation_id;
-    PB(Lease) *reservation = NULL;
-    struct failure failure;
-    bool answered = channel_send(channel, "Watch", &request, LOOK_UP_MS, &failure) &&
-                    channel_receive(channel, &reservation, &failure);
+    PB(Lease) *reservation =
+        watch_lease(channel, reservation_id, 0, LOOK_UP_MS, &(struct failure){0});
     channel_close(channel);
-    size_t count = answered ? reservation->n_gpus : 0;
+    size_t count = reservation ? reservation->n_gpus : 0;
     pb_free(reservation);
     return count;
 }

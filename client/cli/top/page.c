@@ -112,11 +112,11 @@ static void take_line(const char *text, struct line_tag tag, void *context)
 /* A table's cell has one style, and a bar has one for each part. */
 static void colour_bar(struct line *line, const PB(Gpu) *gpu, int cells)
 {
-    struct bar_text bar = usage_bar(gpu, cells);
+    struct bar_text bar = usage_bar(gpu, cells, false);
     const char *start = *bar.text ? strstr(line->text, bar.text) : NULL;
     char *text;
     if (start && asprintf(&text, "%.*s" STYLE_PLAIN "%s%s", (int)(start - line->text), line->text,
-                          coloured_usage_bar(gpu, cells).text, start + strlen(bar.text)) >= 0) {
+                          usage_bar(gpu, cells, true).text, start + strlen(bar.text)) >= 0) {
         free(line->text);
         line->text = text;
     }

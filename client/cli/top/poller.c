@@ -1,5 +1,6 @@
 #include "poller.h"
 
+#include "client/job/calls.h"
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -17,9 +18,7 @@ static void *keep_asking(void *unused)
     struct news news = {0};
     bool usable = channel_init(&channel, NULL, &news.failure);
     for (;;) {
-        PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-        if (!usable || !channel_call(&channel, "GetStatus", &request, &news.status, &news.failure))
-            news.status = NULL;
+        news.status = usable ? get_status(&channel, CALL_DEADLINE_MS, &news.failure) : NULL;
         if (send(asker.fd, &news, sizeof(news), MSG_NOSIGNAL) < 0)
             return unused;
 

@@ -7,14 +7,6 @@
 #include "client/cli/views/lease.h"
 #include "proto/values/text.h"
 
-static const PB(Lease) *find(PB(Lease) *const *leases, size_t count, uint64_t id)
-{
-    for (size_t i = 0; i < count; i++)
-        if (leases[i]->id == id)
-            return leases[i];
-    return NULL;
-}
-
 static bool is_in_use(const PB(GetStatusReply) *status, const PB(Lease) *lease)
 {
     for (size_t i = 0; i < status->n_leases; i++)
@@ -25,8 +17,8 @@ static bool is_in_use(const PB(GetStatusReply) *status, const PB(Lease) *lease)
 
 void propose_release(struct proposal *proposal, const PB(GetStatusReply) *status, uint64_t id)
 {
-    const PB(Lease) *waiting = find(status->queue, status->n_queue, id);
-    const PB(Lease) *lease = waiting ? waiting : find(status->leases, status->n_leases, id);
+    const PB(Lease) *waiting = find_lease(status->queue, status->n_queue, id);
+    const PB(Lease) *lease = waiting ? waiting : find_lease(status->leases, status->n_leases, id);
     if (!lease)
         return;
 

@@ -8,6 +8,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "client/cli/base/signals.h"
 #include "proto/values/text.h"
 
 enum {
@@ -64,14 +65,9 @@ void screen_resize(void)
 
 void screen_yield_to_signal(int number)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, number);
     endwin();
     signal(number, SIG_DFL);
-    raise(number);
-    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    suffer(number);
     refresh();
     screen_resize();
 }
@@ -156,10 +152,9 @@ static void draw_overflow(const struct page *page)
     int below = page->count - above - page->height;
     char text[48] = "";
     if (above > 0)
-        snprintf(text, sizeof(text), " %s%d", terminal_has_utf8() ? "\u2191" : "^", above);
+        APPEND_TEXT(text, " %s%d", terminal_has_utf8() ? "\u2191" : "^", above);
     if (below > 0)
-        snprintf(text + strlen(text), sizeof(text) - strlen(text), " %s%d",
-                 terminal_has_utf8() ? "\u2193" : "v", below);
+        APPEND_TEXT(text, " %s%d", terminal_has_utf8() ? "\u2193" : "v", below);
     attrset(A_BOLD);
     mvaddstr(0, COLS - (int)text_width(text), text);
 }

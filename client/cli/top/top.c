@@ -47,9 +47,10 @@ struct top {
 /* Arguments */
 
 enum {
-    KEY_MINE = KEY_FIRST_OWN,
+    KEY_MINE = FIRST_LONG_KEY,
     KEY_SORT,
     KEY_INTERVAL,
+    KEY_JSON,
 };
 
 static const struct argp_option options[] = {
@@ -95,8 +96,6 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     case KEY_JSON:
         top->json = true;
         return 0;
-    case ARGP_KEY_ARG:
-        unexpected_argument(state, text);
     default:
         return ARGP_ERR_UNKNOWN;
     }

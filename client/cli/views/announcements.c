@@ -19,13 +19,9 @@ static struct shares_text describe_wish(const PB(Lease) *lease)
 {
     struct shares_text out = {""};
     size_t count = lease->n_gpus;
-    bool alike = count > 1;
-    for (size_t i = 1; i < count; i++)
-        alike &= lease->gpus[i]->bytes == lease->gpus[0]->bytes;
-
     if (lease->whole_gpus)
         APPEND_TEXT(out.text, "%zu whole GPU%s", count, count == 1 ? "" : "s");
-    else if (alike)
+    else if (count > 1 && has_equal_shares(lease))
         APPEND_TEXT(out.text, "%zu x %s", count, size_of(lease, lease->gpus[0]).text);
     else
         for (size_t i = 0; i < count; i++)

@@ -34,7 +34,7 @@ static bool is_over(const PB(Share) *share)
 
 static void add_share(struct table *table, const PB(Share) *share)
 {
-    table_add_cell(table, "%" PRIu32, share->index);
+    table_add_number(table, share->index);
     table_add_text(table, format_size_up((int64_t)share->used_bytes).text);
     if (is_over(share))
         table_style_cell(table, STYLE_RED);
@@ -47,28 +47,36 @@ static void add_marks(struct table *table, const PB(Lease) *lease)
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
         if (is_over(share))
-            table_add_note(table, STYLE_RED, "over its lease by %s on GPU %" PRIu32,
-                           format_size_up((int64_t)(share->used_bytes - share->bytes)).text,
-                           share->index);
+            table_add_note(
+                table, STYLE_RED,
+                format_text("over its lease by %s on GPU %" PRIu32,
+                            format_size_up((int64_t)(share->used_bytes - share->bytes)).text,
+                            share->index)
+                    .text);
     }
     if (lease->state == PB_ENUM(STATE, RELEASING))
         table_add_note(table, STYLE_YELLOW, "releasing: its memory is on the way back");
     else if (lease->must_stop)
-        table_add_note(table, STYLE_YELLOW, "stopping: %s", lease_reason(lease));
+        table_add_note(table, STYLE_YELLOW, format_text("stopping: %s", lease_reason(lease)).text);
 
     if (lease->paused)
-        table_add_note(table, STYLE_YELLOW, "paused: %s", lease_pause_reason(lease));
+        table_add_note(table, STYLE_YELLOW,
+                       format_text("paused: %s", lease_pause_reason(lease)).text);
     if (lease->idle)
-        table_add_note(table, STYLE_YELLOW, "%s", lease->idle->message);
+        table_add_note(table, STYLE_YELLOW, lease->idle->message);
 
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
         if (share->grown_bytes && share->max_bytes && !share->over)
-            table_add_note(table, STYLE_DIM, "grown by %s on GPU %" PRIu32,
-                           format_size_up((int64_t)share->grown_bytes).text, share->index);
+            table_add_note(table, STYLE_DIM,
+                           format_text("grown by %s on GPU %" PRIu32,
+                                       format_size_up((int64_t)share->grown_bytes).text,
+                                       share->index)
+                               .text);
     }
     if (lease->parent_id)
-        table_add_note(table, STYLE_DIM, "part of lease %" PRIu64, lease->parent_id);
+        table_add_note(table, STYLE_DIM,
+                       format_text("part of lease %" PRIu64, lease->parent_id).text);
     if (lease->whole_gpus)
         table_add_note(table, STYLE_DIM, "exclusive");
     if (lease->unheld)
@@ -81,7 +89,7 @@ static void add_lease(struct table *table, const PB(Lease) *lease, int64_t now_u
 
     for (size_t i = 0; i < lease->n_gpus; i++) {
         table_add_tagged_row(table, (struct line_tag){TAG_LEASE, lease->id});
-        table_add_cell(table, "%" PRIu64, lease->id);
+        table_add_number(table, (int64_t)lease->id);
         table_add_text(table, i == 0 ? escaped(lease->user).text : "");
         table_add_text(table, i == 0 ? kind_word(lease->kind).text : "");
         add_share(table, lease->gpus[i]);
@@ -115,8 +123,8 @@ void print_outsiders(PB(Outsider) *const *outsiders, size_t count)
         const PB(Outsider) *outsider = outsiders[i];
         uint64_t id = (uint64_t)outsider->gpu_index << 32 | outsider->pid;
         table_add_tagged_row(table, (struct line_tag){TAG_OUTSIDER, id});
-        table_add_cell(table, "%" PRIu32, outsider->gpu_index);
-        table_add_cell(table, "%" PRIu32, outsider->pid);
+        table_add_number(table, outsider->gpu_index);
+        table_add_number(table, outsider->pid);
         table_add_text(table,
                        outsider->bytes ? format_size_up((int64_t)outsider->bytes).text : "unknown");
         table_add_text(table, *outsider->user ? escaped(outsider->user).text : "unknown");

@@ -63,20 +63,33 @@ const char *lease_pause_reason(const PB(Lease) *lease)
     return lease->shortfall ? lease->shortfall->message : "it waits for room to grow";
 }
 
+const PB(Lease) *find_lease(PB(Lease) *const *leases, size_t count, uint64_t id)
+{
+    for (size_t i = 0; i < count; i++)
+        if (leases[i]->id == id)
+            return leases[i];
+    return NULL;
+}
+
+bool has_equal_shares(const PB(Lease) *lease)
+{
+    for (size_t i = 1; i < lease->n_gpus; i++)
+        if (lease->gpus[i]->bytes != lease->gpus[0]->bytes)
+            return false;
+    return true;
+}
+
 struct unit_text format_lease_size(const PB(Lease) *lease)
 {
     size_t count = lease->n_gpus;
     int64_t total_bytes = 0;
-    bool equal = true;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         total_bytes += (int64_t)lease->gpus[i]->bytes;
-        equal = equal && lease->gpus[i]->bytes == lease->gpus[0]->bytes;
-    }
 
     struct unit_text out = format_size_up(total_bytes);
     if (lease->whole_gpus)
         snprintf(out.text, sizeof(out.text), "%zu whole GPU%s", count, count == 1 ? "" : "s");
-    else if (count > 1 && equal)
+    else if (count > 1 && has_equal_shares(lease))
         snprintf(out.text, sizeof(out.text), "%zu x %s", count,
                  format_size_up((int64_t)lease->gpus[0]->bytes).text);
     else if (count > 1)

@@ -20,6 +20,9 @@ struct enum_word outcome_word(PB(Outcome) outcome);
 const char *lease_reason(const PB(Lease) *lease);
 const char *lease_pause_reason(const PB(Lease) *lease);
 
+const PB(Lease) *find_lease(PB(Lease) *const *leases, size_t count, uint64_t id);
+bool has_equal_shares(const PB(Lease) *lease);
+
 /* "20 GiB", "4 x 10 GiB", "41 GiB on 4 GPUs" or "2 whole GPUs". */
 struct unit_text format_lease_size(const PB(Lease) *lease);
 

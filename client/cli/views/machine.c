@@ -48,8 +48,8 @@ void print_gpus(const PB(GetStatusReply) *status, int bar_cells)
     for (size_t i = 0; i < status->n_gpus; i++) {
         const PB(Gpu) *gpu = status->gpus[i];
         table_add_tagged_row(table, (struct line_tag){TAG_CARD, gpu->index});
-        table_add_cell(table, "%" PRIu32, gpu->index);
-        table_add_text(table, usage_bar(gpu, bar_cells).text);
+        table_add_number(table, gpu->index);
+        table_add_text(table, usage_bar(gpu, bar_cells, false).text);
         table_style_cell(table, fullness_style(gpu));
         table_add_text(table, format_size_up((int64_t)gpu->leased_bytes).text);
         table_add_text(table, format_size_up((int64_t)gpu->outside_bytes).text);
@@ -57,7 +57,7 @@ void print_gpus(const PB(GetStatusReply) *status, int bar_cells)
         table_add_text(table, format_size((int64_t)gpu->total_bytes).text);
         table_add_text(table, escaped(without_maker(gpu->model)).text);
         if (*gpu->fault)
-            table_add_note(table, STYLE_RED, "out of service: %s", gpu->fault);
+            table_add_note(table, STYLE_RED, format_text("out of service: %s", gpu->fault).text);
     }
     table_finish(table);
     for (size_t i = 0; i < status->n_skipped_gpus; i++)
@@ -74,15 +74,16 @@ void print_queue(const PB(GetStatusReply) *status)
     for (size_t i = 0; i < status->n_queue; i++) {
         const PB(Lease) *request = status->queue[i];
         table_add_tagged_row(table, (struct line_tag){TAG_LEASE, request->id});
-        table_add_cell(table, "%" PRIu32, request->position);
-        table_add_cell(table, "%" PRIu64, request->id);
+        table_add_number(table, request->position);
+        table_add_number(table, (int64_t)request->id);
         table_add_text(table, escaped(request->user).text);
         table_add_text(table, kind_word(request->kind).text);
         table_add_text(table, format_lease_size(request).text);
-        table_add_cell(table, "%.0" PRId32, request->priority); /* nothing for 0 */
+        table_add_text(table,
+                       format_text("%.0" PRId32, request->priority).text); /* nothing for 0 */
         table_add_text(table, format_span(request->submitted_unix_ms, status->now_unix_ms).text);
         table_add_text(table, escaped(request->name).text);
-        table_add_note(table, STYLE_DIM, "%s", lease_reason(request));
+        table_add_note(table, STYLE_DIM, lease_reason(request));
     }
     table_finish(table);
 }

@@ -7,6 +7,7 @@
 
 #include "client/channel/broker_process.h"
 #include "client/channel/job_env.h"
+#include "client/cli/base/child.h"
 #include "client/cli/base/errors.h"
 #include "client/job/cards.h"
 #include "proto/values/text.h"
@@ -57,7 +58,7 @@ static void put_self_in_full(const char *socket_path)
         put_word("env");
         put_word(word);
     }
-    put_word(realpath("/proc/self/exe", word) ? word : "gpubroker");
+    put_word(*own_path() ? own_path() : "gpubroker");
 }
 
 static void put_run(char *const *options, char *const *command, const char *flag)

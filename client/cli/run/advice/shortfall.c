@@ -1,7 +1,8 @@
 #include "shortfall.h"
 
+#include "client/job/calls.h"
+#include "proto/values/text.h"
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -9,21 +10,11 @@ enum {
     BRIEF_CALL_MS = 5000
 };
 
-static void *ask_briefly(struct channel *channel, const char *method, const void *request)
-{
-    struct failure failure;
-    void *reply = NULL;
-    if (channel_send(channel, method, request, BRIEF_CALL_MS, &failure))
-        channel_receive(channel, &reply, &failure);
-    return reply;
-}
-
 /* What the card that it ran on can lease, or if that is too little, the largest. */
 static int64_t card_limit_bytes(struct channel *channel, const PB(Share) *share,
                                 int64_t needed_bytes, bool *other_card)
 {
-    PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    PB(GetStatusReply) *status = ask_briefly(channel, "GetStatus", &request);
+    PB(GetStatusReply) *status = get_status(channel, BRIEF_CALL_MS, &(struct failure){0});
     int64_t own_bytes = 0, largest_bytes = status ? 0 : MAX_BYTES;
     for (size_t i = 0; status && i < status->n_gpus; i++) {
         int64_t bytes = (int64_t)status->gpus[i]->leasable_bytes;
@@ -39,7 +30,8 @@ static int64_t card_limit_bytes(struct channel *channel, const PB(Share) *share,
 static int64_t quota_limit_bytes(struct channel *channel)
 {
     PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
-    PB(GetQuotaReply) *quota = ask_briefly(channel, "GetQuota", &request);
+    PB(GetQuotaReply) *quota =
+        call_within(channel, "GetQuota", &request, BRIEF_CALL_MS, &(struct failure){0});
     int64_t bytes = MAX_BYTES;
     for (size_t i = 0; quota && i < quota->n_limits; i++) {
         const PB(Rule) *rule = quota->limits[i]->rule;
@@ -93,9 +85,7 @@ static void choose_sizes(struct remedy *remedy, const PB(Lease) *lease, bool siz
         const PB(Share) *share = lease->gpus[i];
         int64_t own_bytes =
             size_for_each_card && share != short_share(lease) ? (int64_t)share->bytes : bytes;
-        size_t length = strlen(remedy->mem);
-        snprintf(remedy->mem + length, sizeof(remedy->mem) - length, "%s%s", i ? "," : "",
-                 format_size_exact(own_bytes).text);
+        APPEND_TEXT(remedy->mem, "%s%s", i ? "," : "", format_size_exact(own_bytes).text);
         most_bytes = MAX(most_bytes, own_bytes);
     }
     int64_t max_bytes = limit_bytes / step_bytes * step_bytes;

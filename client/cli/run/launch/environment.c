@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "client/channel/job_env.h"
+#include "client/cli/base/child.h"
 #include "client/cli/base/errors.h"
 
 __attribute__((format(printf, 2, 3))) static void export(const char *name, const char *format, ...)
@@ -51,13 +52,14 @@ bool export_socket(struct channel *channel, struct failure *failure)
 
 bool find_preload_library(char library[PATH_MAX], struct failure *failure)
 {
-    char self[PATH_MAX], path[2 * PATH_MAX];
-    if (!realpath("/proc/self/exe", self))
+    char path[2 * PATH_MAX];
+    const char *self = own_path();
+    if (!*self)
         return failure_set(failure, PB_ENUM(CODE, INTERNAL),
                            "cannot find the preload library without /proc/self/exe (%s)",
                            strerror(errno));
-    *strrchr(self, '/') = '\0';
-    snprintf(path, sizeof(path), "%s/" GPUBROKER_BIN_TO_LIB "/gpubroker/" PRELOAD_LIBRARY, self);
+    snprintf(path, sizeof(path), "%.*s" GPUBROKER_BIN_TO_LIB "/gpubroker/" PRELOAD_LIBRARY,
+             (int)(basename(self) - self), self);
     if (!realpath(path, library) || access(library, R_OK) != 0)
         return failure_set(failure, PB_ENUM(CODE, INTERNAL),
                            "cannot read the preload library %s (%s): install gpubroker again, or "

@@ -2,27 +2,26 @@
 
 #include <inttypes.h>
 
+#include "client/cli/views/lease.h"
 #include "proto/numbering.h"
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
 /* The options that ask for the same memory on the same cards, in `order`. */
-static void add_options(struct ambiguity *out, const PB(Lease) *lease, const int *order, int count)
+static void add_options(struct shares_text *out, const PB(Lease) *lease, const int *order,
+                        int count)
 {
-    bool alike = true;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++)
         APPEND_TEXT(out->text, "%s%" PRIu32, i ? "," : "--device ", lease->gpus[order[i]]->index);
-        alike &= lease->gpus[i]->bytes == lease->gpus[0]->bytes;
-    }
-    for (int i = 0; !alike && !lease->whole_gpus && i < count; i++)
+    for (int i = 0; !has_equal_shares(lease) && !lease->whole_gpus && i < count; i++)
         APPEND_TEXT(out->text, "%s%s", i ? "," : " --mem ",
                     format_size_exact((int64_t)lease->gpus[order[i]]->bytes).text);
 }
 
-struct ambiguity describe_ambiguity(const PB(Lease) *lease, const struct request *request,
-                                    bool lazy)
+struct shares_text describe_ambiguity(const PB(Lease) *lease, const struct request *request,
+                                      bool lazy)
 {
-    struct ambiguity out = {""};
+    struct shares_text out = {""};
     int indices[MAX_LEASE_GPUS], order[MAX_LEASE_GPUS], count = 0;
     for (; count < MAX_LEASE_GPUS && (size_t)count < lease->n_gpus; count++)
         indices[count] = (int)local_index(&request->cards, lease->gpus[count]);

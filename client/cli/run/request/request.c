@@ -8,7 +8,7 @@
 #include "proto/values/text.h"
 
 enum {
-    KEY_MEM = KEY_FIRST_OWN,
+    KEY_MEM = FIRST_LONG_KEY,
     KEY_EXCLUSIVE,
     KEY_GPUS,
     KEY_DEVICE,
@@ -42,10 +42,7 @@ size_t sizes_argument(const char *option, const char *text, uint64_t bytes[MAX_L
         if (count == MAX_LEASE_GPUS)
             exit(fail_input("%s: %s has too many sizes: a lease has at most %d cards", option,
                             quoted(text).text, MAX_LEASE_GPUS));
-        bytes[count] = (uint64_t)size_argument(option, size);
-        if (bytes[count++] == 0)
-            exit(fail_input("%s: the size %s is zero: write one like 20G", option,
-                            quoted(size).text));
+        bytes[count++] = (uint64_t)size_argument(option, size);
     }
     free(copy);
     return count;

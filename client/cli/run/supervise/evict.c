@@ -9,6 +9,8 @@
 #include <sys/param.h>
 
 #include "client/cli/base/errors.h"
+#include "client/cli/views/lease.h"
+#include "client/job/calls.h"
 #include "client/job/process.h"
 
 enum {
@@ -33,22 +35,6 @@ struct eviction {
     size_t tenant_count;
 };
 
-PB(GetStatusReply) *get_status(struct channel *channel, struct failure *failure)
-{
-    PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    PB(GetStatusReply) *status = NULL;
-    channel_call(channel, "GetStatus", &request, &status, failure);
-    return status;
-}
-
-static const PB(Lease) *find_lease(const PB(GetStatusReply) *status, uint64_t id)
-{
-    for (size_t i = 0; i < status->n_leases; i++)
-        if (status->leases[i]->id == id)
-            return status->leases[i];
-    return NULL;
-}
-
 static struct tenant *meet(struct eviction *eviction, const PB(Process) *process)
 {
     for (size_t i = 0; i < eviction->tenant_count; i++) {
@@ -63,18 +49,12 @@ static struct tenant *meet(struct eviction *eviction, const PB(Process) *process
     return tenant;
 }
 
-/* The broker's pid may mean another process here: in a container, or because it was used again. */
-static bool look_at(const PB(Process) *process, struct process *seen)
-{
-    return read_process((pid_t)process->pid, seen) && seen->start_ticks == process->start_ticks;
-}
-
 size_t count_living(const PB(Lease) *lease)
 {
     size_t count = 0;
-    struct process seen;
+    struct process_stat seen;
     for (size_t i = 0; i < lease->n_processes; i++)
-        count += look_at(lease->processes[i], &seen);
+        count += read_holder(lease->processes[i], &seen);
     return count;
 }
 
@@ -95,8 +75,8 @@ static bool evict(struct eviction *eviction, const PB(Lease) *lease, const PB(Pr
 {
     struct tenant *tenant = meet(eviction, process);
     int64_t known_for_ms = monotonic_ms() - tenant->first_met_ms;
-    struct process seen;
-    if (!look_at(process, &seen))
+    struct process_stat seen;
+    if (!read_holder(process, &seen))
         return tenant->last_signal || known_for_ms < UNSEEN_PATIENCE_MS ||
                cannot_end(lease, process, "cannot be seen from here: end it from the host");
 
@@ -114,8 +94,8 @@ static bool evict(struct eviction *eviction, const PB(Lease) *lease, const PB(Pr
 /* A `run` that was suspended with its job cannot hear that the job must stop. */
 static bool wake(const PB(Lease) *lease, const PB(Process) *process)
 {
-    struct process seen;
-    return !look_at(process, &seen) || !seen.stopped || send_signal(lease, process, SIGCONT);
+    struct process_stat seen;
+    return !read_holder(process, &seen) || !seen.stopped || send_signal(lease, process, SIGCONT);
 }
 
 static bool press(struct eviction *eviction, const PB(Lease) *lease)
@@ -144,7 +124,7 @@ static void take_turn(struct eviction *eviction, const PB(GetStatusReply) *statu
 {
     size_t kept = 0;
     for (size_t i = 0; i < *count; i++) {
-        const PB(Lease) *lease = find_lease(status, pending[i]);
+        const PB(Lease) *lease = find_lease(status->leases, status->n_leases, pending[i]);
         if (!lease)
             complain("lease %" PRIu64 " released", pending[i]);
         else if (press_with_jobs(eviction, status, lease))
@@ -167,7 +147,7 @@ int await_ends(struct channel *channel, const uint64_t *ids, size_t count, int64
     for (int pause_ms = 0; count; pause_ms = MIN(2 * pause_ms + FIRST_PAUSE_MS, LONGEST_PAUSE_MS)) {
         poll(NULL, 0, pause_ms);
         struct failure failure;
-        PB(GetStatusReply) *status = get_status(channel, &failure);
+        PB(GetStatusReply) *status = get_status(channel, CALL_DEADLINE_MS, &failure);
         if (status) {
             heard_ms = monotonic_ms();
             take_turn(&eviction, status, pending, &count, &code);

@@ -8,6 +8,3 @@ int await_ends(struct channel *channel, const uint64_t *ids, size_t count, int64
 
 /* How many of the lease's processes can be seen from here, and have not exited. */
 size_t count_living(const PB(Lease) *lease);
-
-/* One GetStatus call. Returns the reply, to be freed with pb_free(), or NULL. */
-PB(GetStatusReply) *get_status(struct channel *channel, struct failure *failure);

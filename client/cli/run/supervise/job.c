@@ -63,7 +63,7 @@ static _Noreturn void become(char **command, const struct inheritance *inheritan
 /* Every descendant but the main process, which has had no chance to start another. */
 static void note_strangers(struct job *job, bool had_children)
 {
-    struct process *witness = had_children ? NULL : malloc(sizeof(*witness));
+    struct process_stat *witness = had_children ? NULL : malloc(sizeof(*witness));
     if (witness) {
         job->strangers = (struct process_list){witness, read_process(job->witness.pid, witness)};
         return;

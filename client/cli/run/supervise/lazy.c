@@ -146,7 +146,7 @@ static void ask(struct lazy *lazy)
     tell(lazy->waiters[0], LAZY_NOTICE, "%s", describe_announcement(lease).text);
     if (lease->sizing)
         tell(lazy->waiters[0], LAZY_NOTICE, "%s", describe_sizing(lease).text);
-    struct ambiguity ambiguity = describe_ambiguity(lease, lazy->request, true);
+    struct shares_text ambiguity = describe_ambiguity(lease, lazy->request, true);
     if (*ambiguity.text)
         tell(lazy->waiters[0], LAZY_NOTICE, "%s", ambiguity.text);
 }

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/cli/base/signals.h"
 #include "client/job/process.h"
 
 #define WITNESS_NAME "signal-witness"
@@ -24,7 +25,7 @@ enum {
 static void change_name(void)
 {
     prctl(PR_SET_NAME, WITNESS_NAME);
-    struct process self;
+    struct process_stat self;
     if (read_process(getpid(), &self) && self.arguments_start) {
         size_t length = self.arguments_end - self.arguments_start;
         snprintf(memset((char *)self.arguments_start, 0, length), length, WITNESS_NAME);
@@ -39,9 +40,7 @@ static _Noreturn void testify(int fd)
     closefrom(STDIN_FILENO + 1);
 
     for (int number; read(STDIN_FILENO, &number, sizeof(number)) == sizeof(number);) {
-        sigset_t only;
-        sigemptyset(&only);
-        sigaddset(&only, number);
+        sigset_t only = only_signal(number);
         siginfo_t info;
         pid_t sender =
             sigtimedwait(&only, &info, &(struct timespec){0}) == number ? info.si_pid : NO_SENDER;

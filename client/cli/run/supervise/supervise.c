@@ -19,6 +19,7 @@
 #include "client/cli/run/launch/program.h"
 #include "client/cli/run/request/wait.h"
 #include "client/cli/views/announcements.h"
+#include "client/job/calls.h"
 #include "evict.h"
 #include "job.h"
 #include "watcher.h"
@@ -342,10 +343,10 @@ static void release_and_sum_up(const struct supervisor *supervisor)
     request.lease_id = supervisor->lease->id;
     request.succeeded = !failed && !interrupted && !supervisor->cut_short;
 
-    PB(Lease) *lease = NULL;
     struct failure failure;
-    if (channel_send(supervisor->channel, "Release", &request, BRIEF_CALL_MS, &failure) &&
-        channel_receive(supervisor->channel, &lease, &failure))
+    PB(Lease) *lease =
+        call_within(supervisor->channel, "Release", &request, BRIEF_CALL_MS, &failure);
+    if (lease)
         notify(supervisor, "peak %s%s", describe_peak(lease).text,
                lease->unheld ? ", as far as samples show" : "");
     else

@@ -7,23 +7,12 @@
 #include <unistd.h>
 
 #include "client/cli/views/lease.h"
+#include "client/job/calls.h"
 
 enum {
     WATCH_DEADLINE_MS = 5 * 60 * 1000,
     RECONNECT_MS = 500,
 };
-
-PB(Lease) *watch_lease(struct channel *channel, uint64_t id, uint64_t cursor, uint32_t deadline_ms,
-                       struct failure *failure)
-{
-    PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);
-    request.lease_id = id;
-    request.cursor = cursor;
-    PB(Lease) *lease = NULL;
-    if (channel_send(channel, "Watch", &request, deadline_ms, failure))
-        channel_receive(channel, &lease, failure);
-    return lease;
-}
 
 static void tell(const struct watcher *watcher, const struct news *news)
 {

@@ -27,7 +27,3 @@ struct news {
 
 /* The thread lasts until the process ends, and so must `watcher`. */
 bool watcher_start(struct watcher *watcher, const struct channel *broker, const PB(Lease) *lease);
-
-/* One Watch call. Returns the lease, to be freed with pb_free(), or NULL. */
-PB(Lease) *watch_lease(struct channel *channel, uint64_t id, uint64_t cursor, uint32_t deadline_ms,
-                       struct failure *failure);
