@@ -1,3 +1,4 @@
+/* The `gpubroker` command: its table of subcommands. */
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
@@ -49,17 +50,17 @@ static const char doc[] =
     "Exit codes: 64 bad usage or input, 69 no broker, 75 not now, 77 refused.";
 
 /*
- * A closed standard descriptor would be taken by the broker's socket, and printed to. The stand-in
- * fails each read or write as a closed one does, and a job finds it closed again.
+ * If a standard descriptor were closed, the broker's socket would get its number and be printed to.
+ * The placeholder fails each read or write as a closed descriptor does, and is closed on exec.
  */
-static void hold_standard_descriptors(void)
+static void reserve_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
             open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
 }
 
-/* At exit, because argp exits by itself after --help. */
+/* This runs at exit, because argp exits by itself after --help. */
 static void check_output(void)
 {
     errno = 0;
@@ -71,7 +72,7 @@ static void check_output(void)
 
 int main(int argc, char **argv)
 {
-    hold_standard_descriptors();
+    reserve_standard_descriptors();
     setlocale(LC_CTYPE, "");
     atexit(check_output);
 

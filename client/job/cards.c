@@ -14,12 +14,12 @@
 #undef cuDeviceGetUuid
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device);
 
-struct survey {
+struct card_query {
     struct cards cards;
-    struct problem trouble; /* why CUDA could not be asked */
+    struct problem cuda_problem;
 };
 
-static void ask_nvml(struct cards *cards)
+static void query_nvml(struct cards *cards)
 {
     unsigned count;
     if (!load_nvml() || NVML(nvmlInit_v2) != NVML_SUCCESS ||
@@ -39,12 +39,12 @@ static void ask_nvml(struct cards *cards)
     }
 }
 
-/* Only the driver can read the variable: its indices are in CUDA's order, fastest card first. */
-static bool ask_cuda(struct cards *cards, struct problem *trouble)
+/* Only the driver can interpret CUDA_VISIBLE_DEVICES: it numbers the fastest card first. */
+static bool query_cuda(struct cards *cards, struct problem *cuda_problem)
 {
     cards->allowed_count = 0;
     if (!load_cuda())
-        return problem_set(trouble, "%s", dlerror());
+        return problem_set(cuda_problem, "%s", dlerror());
 
     int count = 0;
     CUresult result = CUDA(cuInit, 0);
@@ -58,57 +58,57 @@ static bool ask_cuda(struct cards *cards, struct problem *trouble)
             cards->allowed[cards->allowed_count++] = format_uuid(uuid.bytes);
     }
     if (result == CUDA_ERROR_NOT_FOUND)
-        return problem_set(trouble, "libcuda.so.1 is too old");
+        return problem_set(cuda_problem, "libcuda.so.1 is too old");
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NO_DEVICE)
-        return problem_set(trouble, "the driver gave CUDA error %d", result);
-    *trouble->text = '\0';
+        return problem_set(cuda_problem, "the driver gave CUDA error %d", result);
+    *cuda_problem->text = '\0';
     return true;
 }
 
-/* In a child, so that the driver's threads and open devices do not last as long as the job. */
-static void take_survey(struct survey *survey, bool restricted)
+/* Forks, so that the driver's threads and open devices do not last as long as the job. */
+static void run_query(struct card_query *query, bool restricted)
 {
-    struct survey *shared =
+    struct card_query *shared =
         mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED) {
-        problem_set(&survey->trouble, "%s", strerror(errno));
+        problem_set(&query->cuda_problem, "%s", strerror(errno));
         return;
     }
-    problem_set(&shared->trouble, "the driver did not answer");
+    problem_set(&shared->cuda_problem, "the driver did not answer");
 
     pid_t child = fork();
     if (child == 0) {
-        ask_nvml(&shared->cards);
+        query_nvml(&shared->cards);
         if (restricted)
-            ask_cuda(&shared->cards, &shared->trouble);
+            query_cuda(&shared->cards, &shared->cuda_problem);
         _exit(0);
     }
     if (child > 0)
         TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-    *survey = *shared;
+    *query = *shared;
     munmap(shared, sizeof(*shared));
 }
 
 struct cards list_cards(void)
 {
-    struct survey survey = {0};
-    take_survey(&survey, false);
-    return survey.cards;
+    struct card_query query = {0};
+    run_query(&query, false);
+    return query.cards;
 }
 
-bool find_cards(struct cards *cards, struct failure *failure)
+bool find_allowed_cards(struct cards *cards, struct failure *failure)
 {
     const char *visible = getenv(VISIBLE_VARIABLE);
-    struct survey survey = {0};
+    struct card_query query = {0};
     if (!visible || *visible)
-        take_survey(&survey, visible != NULL);
-    *cards = survey.cards;
+        run_query(&query, visible != NULL);
+    *cards = query.cards;
 
-    if (visible && *survey.trouble.text)
+    if (visible && *query.cuda_problem.text)
         return failure_set(failure, PB_ENUM(CODE, FAILED_PRECONDITION),
                            "cannot tell which cards " VISIBLE_VARIABLE "=%s allows (%s): unset it, "
                            "and choose cards with --device",
-                           quoted(visible).text, survey.trouble.text);
+                           quoted(visible).text, query.cuda_problem.text);
     if (visible && cards->allowed_count == 0)
         return failure_set(failure, PB_ENUM(CODE, FAILED_PRECONDITION),
                            VISIBLE_VARIABLE "=%s allows no card: unset it, or name a card in it",
@@ -116,7 +116,7 @@ bool find_cards(struct cards *cards, struct failure *failure)
     return true;
 }
 
-int index_here(const struct cards *cards, const char *uuid)
+int find_card_index(const struct cards *cards, const char *uuid)
 {
     for (int index = 0; index < MAX_GPUS; index++)
         if (strcmp(cards->by_index[index].text, uuid) == 0)
@@ -124,7 +124,7 @@ int index_here(const struct cards *cards, const char *uuid)
     return -1;
 }
 
-bool is_allowed(const struct cards *cards, const char *uuid)
+bool is_card_allowed(const struct cards *cards, const char *uuid)
 {
     for (size_t i = 0; i < cards->allowed_count; i++)
         if (strcmp(cards->allowed[i].text, uuid) == 0)
@@ -132,13 +132,13 @@ bool is_allowed(const struct cards *cards, const char *uuid)
     return false;
 }
 
-/* By the numbers that the user wrote, which are CUDA's and need not be in NVML's order. */
-bool allowed_cards_rise(const struct cards *cards)
+/* This compares the numbers that the user wrote, which need not be in NVML's order. */
+bool are_allowed_cards_ascending(const struct cards *cards)
 {
     const char *item = getenv(VISIBLE_VARIABLE);
     long last = -1;
     for (size_t i = 0; i < cards->allowed_count; i++) {
-        long number = index_here(cards, cards->allowed[i].text);
+        long number = find_card_index(cards, cards->allowed[i].text);
         if (number < 0)
             return false;
         if (item) {
@@ -157,6 +157,6 @@ bool allowed_cards_rise(const struct cards *cards)
 
 uint32_t local_index(const struct cards *cards, const PB(Share) *share)
 {
-    int index = index_here(cards, share->uuid);
+    int index = find_card_index(cards, share->uuid);
     return index < 0 ? share->index : (uint32_t)index;
 }

@@ -1,4 +1,4 @@
-/* The cards as this process sees them, which in a container is not as the broker does. */
+/* The cards as this process sees them. In a container, the broker may see others. */
 #pragma once
 
 #include "client/channel/channel.h"
@@ -8,25 +8,25 @@
 #define NO_MINOR UINT32_MAX
 
 struct cards {
-    struct uuid_text by_index[MAX_GPUS]; /* NVML's; empty where it does not say */
+    struct uuid_text by_index[MAX_GPUS]; /* by NVML's index; empty if it lists none */
     unsigned minors[MAX_GPUS];           /* by index: the N of /dev/nvidiaN, or NO_MINOR */
     struct uuid_text allowed[MAX_GPUS];
-    size_t allowed_count; /* 0 when there is no driver to ask, and nothing limits the choice */
+    size_t allowed_count; /* 0 if there is no driver to ask, and then any card is allowed */
 };
 
-/* All that NVML shows, whatever CUDA_VISIBLE_DEVICES says. */
+/* Every card that NVML lists, whatever CUDA_VISIBLE_DEVICES says. */
 struct cards list_cards(void);
 
 /* Fails when CUDA_VISIBLE_DEVICES allows no card. */
-bool find_cards(struct cards *cards, struct failure *failure);
+bool find_allowed_cards(struct cards *cards, struct failure *failure);
 
-/* NVML's index for the card here, or -1. */
-int index_here(const struct cards *cards, const char *uuid);
+/* The card's NVML index in this process, or -1. */
+int find_card_index(const struct cards *cards, const char *uuid);
 
-bool is_allowed(const struct cards *cards, const char *uuid);
+bool is_card_allowed(const struct cards *cards, const char *uuid);
 
-/* Whether NVML knows them all, and CUDA_VISIBLE_DEVICES is unset or has them in rising order. */
-bool allowed_cards_rise(const struct cards *cards);
+/* Whether NVML lists every allowed card, and CUDA_VISIBLE_DEVICES is unset or in rising order. */
+bool are_allowed_cards_ascending(const struct cards *cards);
 
-/* The card's index here, or the broker's if NVML does not know it. */
+/* The card's NVML index in this process, or the broker's index if NVML does not list the card. */
 uint32_t local_index(const struct cards *cards, const PB(Share) *share);

@@ -15,10 +15,11 @@ bool read_process(pid_t pid, struct process_stat *process);
 bool read_holder(const PB(Process) *holder, struct process_stat *process);
 
 /*
- * This process's descendants, zombies too and parents first, but for `strangers` and theirs. Free
- * its items. It is empty where /proc is missing or belongs to another PID namespace.
+ * This process's descendants, with zombies, parents first. The `unrelated` processes and their
+ * descendants are left out. Free its items. It is empty if /proc is missing or belongs to another
+ * PID namespace.
  */
-struct process_list list_descendants(const struct process_list *strangers);
+struct process_list list_descendants(const struct process_list *unrelated);
 
-/* It costs one system call, where a list of descendants reads all of /proc. */
+/* This costs one system call, whereas list_descendants() reads all of /proc. */
 bool has_children(void);

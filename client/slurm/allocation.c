@@ -9,7 +9,7 @@
 
 #include "proto/values/text.h"
 
-static bool skip(const char **text, const char *word)
+static bool skip_prefix(const char **text, const char *word)
 {
     bool found = strncmp(*text, word, strlen(word)) == 0;
     *text += found ? strlen(word) : 0;
@@ -35,7 +35,7 @@ static bool add_card(struct allocation *allocation, uint64_t number, uint64_t sh
     return true;
 }
 
-/* "0-1,3". Where Slurm writes shards so, they are all on one card. */
+/* Reads "0-1,3". Slurm lists shards in this form only when they are all on one card. */
 static bool read_ranges(const char *text, uint64_t shards, struct allocation *allocation)
 {
     do {
@@ -43,46 +43,46 @@ static bool read_ranges(const char *text, uint64_t shards, struct allocation *al
         if (!read_number(&text, &first))
             return false;
         last = first;
-        if (skip(&text, "-") && !read_number(&text, &last))
+        if (skip_prefix(&text, "-") && !read_number(&text, &last))
             return false;
         for (uint64_t number = first; number <= last; number++)
             if (!add_card(allocation, number, shards))
                 return false;
-    } while (skip(&text, ","));
+    } while (skip_prefix(&text, ","));
     return *text == ')' && (!shards || allocation->count == 1);
 }
 
-/* "0/40960,20480/40960": of each card's shards, how many the job has. */
+/* Reads "0/40960,20480/40960": how many of each card's shards the job has. */
 static bool read_fractions(const char *text, struct allocation *allocation)
 {
     uint64_t number = 0;
     do {
         uint64_t shards, total;
-        if (!read_number(&text, &shards) || !skip(&text, "/") || !read_number(&text, &total) ||
-            (shards && !add_card(allocation, number, shards)))
+        if (!read_number(&text, &shards) || !skip_prefix(&text, "/") ||
+            !read_number(&text, &total) || (shards && !add_card(allocation, number, shards)))
             return false;
         number++;
-    } while (skip(&text, ","));
+    } while (skip_prefix(&text, ","));
     return *text == ')';
 }
 
-/* "NAME[:TYPE]:COUNT(CARDS)". Other resources than GPUs and shards are passed over. */
+/* Reads "NAME[:TYPE]:COUNT(CARDS)", and skips resources other than GPUs and shards. */
 static bool read_resource(const char *text, struct allocation *allocation)
 {
-    bool sharded = skip(&text, "shard:");
-    if (!sharded && !skip(&text, "gpu:"))
+    bool sharded = skip_prefix(&text, "shard:");
+    if (!sharded && !skip_prefix(&text, "gpu:"))
         return true;
 
     const char *cards = strchrnul(text, '(');
     const char *colon = memrchr(text, ':', (size_t)(cards - text));
     const char *digits = colon ? colon + 1 : text;
     uint64_t count;
-    if (!read_number(&digits, &count) || !skip(&digits, "("))
+    if (!read_number(&digits, &count) || !skip_prefix(&digits, "("))
         return false;
     if (!count)
         return true;
-    return skip(&digits, "IDX:") ? read_ranges(digits, sharded ? count : 0, allocation)
-                                 : sharded && read_fractions(digits, allocation);
+    return skip_prefix(&digits, "IDX:") ? read_ranges(digits, sharded ? count : 0, allocation)
+                                        : sharded && read_fractions(digits, allocation);
 }
 
 bool parse_allocation(const char *detail, struct allocation *allocation, struct problem *problem)
@@ -99,15 +99,15 @@ bool parse_allocation(const char *detail, struct allocation *allocation, struct 
     return true;
 }
 
-static const char *detail_for(const slurm_job_info_t *job, const char *node)
+static const char *find_node_detail(const slurm_job_info_t *job, const char *node)
 {
     /* The type is a pointer in some releases, and what it points to in others. */
     __auto_type nodes = slurm_hostlist_create(job->nodes);
-    int place = nodes ? slurm_hostlist_find(nodes, node) : -1;
+    int index = nodes ? slurm_hostlist_find(nodes, node) : -1;
     if (nodes)
         slurm_hostlist_destroy(nodes);
-    bool has_any = place >= 0 && (uint32_t)place < job->gres_detail_cnt;
-    return has_any && job->gres_detail_str[place] ? job->gres_detail_str[place] : "";
+    bool has_any = index >= 0 && (uint32_t)index < job->gres_detail_cnt;
+    return has_any && job->gres_detail_str[index] ? job->gres_detail_str[index] : "";
 }
 
 bool find_allocation(uint32_t job_id, const char *node, struct allocation *allocation,
@@ -118,11 +118,11 @@ bool find_allocation(uint32_t job_id, const char *node, struct allocation *alloc
         return problem_set(problem, "slurmctld did not say what job %" PRIu32 " has: %s", job_id,
                            slurm_strerror(errno));
 
-    /* The id of an array, or of a heterogeneous job, brings all of its parts. */
+    /* For the id of an array or a heterogeneous job, Slurm returns all of its parts. */
     const slurm_job_info_t *job = jobs->job_array, *end = job + jobs->record_count;
     while (job < end && job->job_id != job_id)
         job++;
-    bool ok = parse_allocation(job < end ? detail_for(job, node) : "", allocation, problem);
+    bool ok = parse_allocation(job < end ? find_node_detail(job, node) : "", allocation, problem);
     allocation->no_preload = job < end && job->comment && strstr(job->comment, NO_PRELOAD_COMMENT);
     slurm_free_job_info_msg(jobs);
     return ok;

@@ -1,6 +1,6 @@
 /*
- * What Slurm has given a job on this node. A step's variables tell only of that step's part, and
- * may be left over from the job that submitted this one, so the controller is asked.
+ * What Slurm has allocated to a job on this node. It comes from slurmctld, since a step's variables
+ * cover only that step, and may be left over from the job that submitted this one.
  */
 #pragma once
 
@@ -9,13 +9,13 @@
 #include "proto/contract.h"
 #include "proto/values/problem.h"
 
-/* In a job's --comment, which unlike an option or a variable reaches its extern step too. */
+/* Users put this in --comment, which unlike an option or a variable reaches the extern step too. */
 #define NO_PRELOAD_COMMENT "gpubroker:no-preload"
 
 struct allocation {
     size_t count; /* of cards; 0 for a job with none */
     struct {
-        unsigned number; /* Slurm's, on this node */
+        unsigned number; /* Slurm's number for the card on this node */
         uint64_t shards; /* 0 for the whole card */
     } cards[MAX_LEASE_GPUS];
     bool no_preload;

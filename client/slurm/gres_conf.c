@@ -15,7 +15,7 @@
 #include <sys/sysmacros.h>
 
 enum {
-    DEEPEST_INCLUDE = 8
+    MAX_INCLUDE_DEPTH = 8
 };
 
 struct device {
@@ -27,8 +27,8 @@ struct reader {
     const char *node;
     struct device devices[MAX_GPUS];
     size_t count;
-    bool detects;
-    bool node_has_chosen; /* its own AutoDetect= outweighs the one for all nodes */
+    bool autodetect;
+    bool node_sets_autodetect; /* which overrides the AutoDetect= for all nodes */
 };
 
 /* The values on one line, or NULL. */
@@ -57,7 +57,7 @@ static struct line split_line(char *text)
     return line;
 }
 
-static bool lists_node(const char *list, const char *node)
+static bool is_node_listed(const char *list, const char *node)
 {
     __auto_type nodes = slurm_hostlist_create(list);
     if (!nodes)
@@ -67,7 +67,7 @@ static bool lists_node(const char *list, const char *node)
     return listed;
 }
 
-static int rank_in(const char *links)
+static int parse_links_rank(const char *links)
 {
     const char *self = links ? strstr(links, "-1") : NULL;
     if (!self)
@@ -78,13 +78,13 @@ static int rank_in(const char *links)
     return rank;
 }
 
-static void take_line(struct reader *reader, const struct line *line)
+static void apply_line(struct reader *reader, const struct line *line)
 {
-    if (line->nodes && !lists_node(line->nodes, reader->node))
+    if (line->nodes && !is_node_listed(line->nodes, reader->node))
         return;
-    if (line->detect && (line->nodes || !reader->node_has_chosen)) {
-        reader->detects = strcasecmp(line->detect, "off") != 0;
-        reader->node_has_chosen = line->nodes;
+    if (line->detect && (line->nodes || !reader->node_sets_autodetect)) {
+        reader->autodetect = strcasecmp(line->detect, "off") != 0;
+        reader->node_sets_autodetect = line->nodes;
     }
     if (!line->name || strcasecmp(line->name, "gpu") != 0 || !line->files)
         return;
@@ -93,7 +93,7 @@ static void take_line(struct reader *reader, const struct line *line)
     if (!files)
         return;
     for (char *file; reader->count < MAX_GPUS && (file = slurm_hostlist_shift(files));)
-        reader->devices[reader->count++] = (struct device){file, rank_in(line->links)};
+        reader->devices[reader->count++] = (struct device){file, parse_links_rank(line->links)};
     slurm_hostlist_destroy(files);
 }
 
@@ -127,8 +127,8 @@ static bool read_file(struct reader *reader, const char *path, int depth, struct
         size_t word = strcspn(start, " \t");
         if (word != strlen("include") || strncasecmp(start, "include", word) != 0) {
             struct line line = split_line(start);
-            take_line(reader, &line);
-        } else if (depth < DEEPEST_INCLUDE) {
+            apply_line(reader, &line);
+        } else if (depth < MAX_INCLUDE_DEPTH) {
             const char *name = start + word + strspn(start + word, " \t");
             char included[PATH_MAX];
             snprintf(included, sizeof(included), "%.*s%s",
@@ -148,7 +148,7 @@ static int compare_devices(const void *left, const void *right)
     return strverscmp(a->file, b->file);
 }
 
-static struct uuid_text card_behind(const char *file, const struct cards *cards)
+static struct uuid_text find_card_by_file(const char *file, const struct cards *cards)
 {
     struct stat status;
     if (stat(file, &status) == 0 && S_ISCHR(status.st_mode))
@@ -167,10 +167,10 @@ bool read_numbering(const char *path, const char *node, const struct cards *card
     *numbering = (struct numbering){0};
     qsort(reader.devices, reader.count, sizeof(*reader.devices), compare_devices);
     for (size_t i = 0; i < reader.count; i++) {
-        numbering->cards[i] = card_behind(reader.devices[i].file, cards);
+        numbering->cards[i] = find_card_by_file(reader.devices[i].file, cards);
         free(reader.devices[i].file);
     }
-    if (reader.detects)
+    if (reader.autodetect)
         memcpy(numbering->cards, cards->by_index, sizeof(numbering->cards));
     return ok;
 }

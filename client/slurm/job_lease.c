@@ -26,7 +26,7 @@ enum {
     WATCH_DEADLINE_MS = 5 * 60 * 1000,
 };
 
-struct wish {
+struct draft_request {
     PB(AcquireRequest) request;
     uint64_t bytes[MAX_LEASE_GPUS];
     struct uuid_text uuids[MAX_LEASE_GPUS];
@@ -34,36 +34,37 @@ struct wish {
 };
 
 /* `bytes` is 0 for the whole card. */
-static void add_card(struct wish *wish, const char *uuid, uint64_t bytes)
+static void add_card(struct draft_request *draft, const char *uuid, uint64_t bytes)
 {
-    size_t slot = wish->request.n_devices++;
-    snprintf(wish->uuids[slot].text, UUID_TEXT_SIZE, "%s", uuid);
-    wish->devices[slot] = wish->uuids[slot].text;
+    size_t slot = draft->request.n_devices++;
+    snprintf(draft->uuids[slot].text, UUID_TEXT_SIZE, "%s", uuid);
+    draft->devices[slot] = draft->uuids[slot].text;
     if (bytes)
-        wish->bytes[wish->request.n_bytes++] = bytes;
+        draft->bytes[draft->request.n_bytes++] = bytes;
     else
-        wish->request.whole_gpus++;
+        draft->request.whole_gpus++;
 }
 
-/* So that a job of thousands of steps troubles the controller only for its first. */
-static bool copy_from_earlier_step(struct step *step, struct wish *wish)
+/* Reuses an earlier step's cards, so that a job of thousands of steps asks slurmctld only once. */
+static bool copy_from_earlier_step(struct step *step, struct draft_request *draft)
 {
     PB(GetStatusReply) *status = get_status(&step->channel, BRIEF_CALL_MS, &(struct failure){0});
-    for (size_t i = 0; status && i < status->n_leases && !wish->request.n_devices; i++) {
+    for (size_t i = 0; status && i < status->n_leases && !draft->request.n_devices; i++) {
         const PB(Lease) *lease = status->leases[i];
         if (lease->slurm_job_id != step->job_id || lease->uid != step->uid || !lease->supervised)
             continue;
-        wish->request.unheld = lease->unheld;
+        draft->request.unheld = lease->unheld;
         for (size_t slot = 0; slot < lease->n_gpus && slot < MAX_LEASE_GPUS; slot++)
-            add_card(wish, lease->gpus[slot]->uuid,
+            add_card(draft, lease->gpus[slot]->uuid,
                      lease->whole_gpus ? 0 : lease->gpus[slot]->bytes);
         step->sharded = !lease->whole_gpus;
     }
     pb_free(status);
-    return wish->request.n_devices;
+    return draft->request.n_devices;
 }
 
-static bool ask_slurm(struct step *step, struct wish *wish, struct problem *problem)
+static bool fill_from_allocation(struct step *step, struct draft_request *draft,
+                                 struct problem *problem)
 {
     /* slurmd sets both, in slurmstepd's own environment and not in the job's. */
     const char *node = getenv("SLURMD_NODENAME"), *slurm_conf = getenv("SLURM_CONF");
@@ -76,7 +77,7 @@ static bool ask_slurm(struct step *step, struct wish *wish, struct problem *prob
     if (!allocation.count)
         return true;
     step->sharded = allocation.cards[0].shards;
-    wish->request.unheld = allocation.no_preload;
+    draft->request.unheld = allocation.no_preload;
 
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%.*sgres.conf", (int)(basename(slurm_conf) - slurm_conf),
@@ -90,7 +91,7 @@ static bool ask_slurm(struct step *step, struct wish *wish, struct problem *prob
     for (size_t i = 0; i < allocation.count; i++) {
         unsigned number = allocation.cards[i].number;
         indices[i] = number < MAX_GPUS && *numbering.cards[number].text
-                         ? index_here(&cards, numbering.cards[number].text)
+                         ? find_card_index(&cards, numbering.cards[number].text)
                          : -1;
         if (indices[i] < 0)
             return problem_set(problem,
@@ -100,12 +101,12 @@ static bool ask_slurm(struct step *step, struct wish *wish, struct problem *prob
     }
     find_unambiguous_order(indices, (int)allocation.count, order);
     for (size_t i = 0; i < allocation.count; i++)
-        add_card(wish, cards.by_index[indices[order[i]]].text,
+        add_card(draft, cards.by_index[indices[order[i]]].text,
                  allocation.cards[order[i]].shards * MIB);
     return true;
 }
 
-static bool submit(struct step *step, const struct wish *wish)
+static bool submit_request(struct step *step, const struct draft_request *draft)
 {
     char name[32];
     snprintf(name, sizeof(name), "Slurm job %" PRIu32, step->job_id);
@@ -113,39 +114,43 @@ static bool submit(struct step *step, const struct wish *wish)
     job.id = step->job_id;
     job.uid = step->uid;
 
-    PB(AcquireRequest) request = wish->request;
+    PB(AcquireRequest) request = draft->request;
     request.kind = PB_ENUM(KIND, JOB);
     request.name = name;
     request.slurm_job = &job;
-    request.bytes = (uint64_t *)wish->bytes;
-    request.devices = (char **)wish->devices;
+    request.bytes = (uint64_t *)draft->bytes;
+    request.devices = (char **)draft->devices;
     request.wait_case = GPUBROKER__V1__ACQUIRE_REQUEST__WAIT_WAIT_MS;
     request.wait_ms = (uint64_t)step->wait_ms;
 
-    int64_t give_up_ms = monotonic_ms() + step->restart_ms;
+    int64_t deadline_ms = monotonic_ms() + step->restart_ms;
     while (!(step->lease =
                  call_within(&step->channel, "Acquire", &request, BRIEF_CALL_MS, &step->failure))) {
-        if (step->failure.code != PB_ENUM(CODE, UNAVAILABLE) || monotonic_ms() >= give_up_ms)
+        if (step->failure.code != PB_ENUM(CODE, UNAVAILABLE) || monotonic_ms() >= deadline_ms)
             return false;
         poll(NULL, 0, RECONNECT_MS);
     }
     return true;
 }
 
-bool take_lease(struct step *step)
+bool join_job_lease(struct step *step)
 {
-    struct wish wish = {.request = PB_INIT(ACQUIRE_REQUEST)};
+    struct draft_request draft = {.request = PB_INIT(ACQUIRE_REQUEST)};
     struct problem problem;
-    bool ok = copy_from_earlier_step(step, &wish) || ask_slurm(step, &wish, &problem) ||
+    bool ok = copy_from_earlier_step(step, &draft) ||
+              fill_from_allocation(step, &draft, &problem) ||
               failure_set(&step->failure, PB_ENUM(CODE, FAILED_PRECONDITION), "%s", problem.text);
-    ok = ok && (!wish.request.n_devices || submit(step, &wish));
-    /* The tasks are forked next, and must not inherit a connection that speaks for root. */
+    ok = ok && (!draft.request.n_devices || submit_request(step, &draft));
+    /*
+     * The tasks are forked next, and must not inherit a connection that the broker takes for
+     * root's.
+     */
     channel_close(&step->channel);
     return ok;
 }
 
-/* The lease once it must stop, or NULL if it is over without that. */
-static PB(Lease) *await_stop(struct channel *channel, uint64_t lease_id, uint32_t job_id)
+/* Returns the lease once it must stop, or NULL if it ends first. */
+static PB(Lease) *wait_for_stop_request(struct channel *channel, uint64_t lease_id, uint32_t job_id)
 {
     for (uint64_t cursor = 0;;) {
         struct failure failure;
@@ -157,21 +162,21 @@ static PB(Lease) *await_stop(struct channel *channel, uint64_t lease_id, uint32_
             poll(NULL, 0, SECOND_MS);
             continue;
         }
-        /* A broker that has lost its database gives the id to another. */
-        bool lasts = lease->slurm_job_id == job_id && lease->state <= PB_ENUM(STATE, GRANTED);
-        if (lasts && lease->must_stop)
+        /* A broker that has lost its database may give the id to another lease. */
+        bool is_active = lease->slurm_job_id == job_id && lease->state <= PB_ENUM(STATE, GRANTED);
+        if (is_active && lease->must_stop)
             return lease;
         cursor = lease->cursor;
         pb_free(lease);
-        if (!lasts)
+        if (!is_active)
             return NULL;
     }
 }
 
-static void *cancel_when_told(void *context)
+static void *cancel_job_on_stop(void *context)
 {
     struct step *step = context;
-    PB(Lease) *lease = await_stop(&step->channel, step->lease->id, step->job_id);
+    PB(Lease) *lease = wait_for_stop_request(&step->channel, step->lease->id, step->job_id);
     channel_close(&step->channel);
     if (!lease)
         return NULL;
@@ -185,7 +190,7 @@ static void *cancel_when_told(void *context)
     return NULL;
 }
 
-void watch_over(const struct step *step)
+void start_lease_watcher(const struct step *step)
 {
     static struct step watched;
     if (watched.lease)
@@ -197,7 +202,7 @@ void watch_over(const struct step *step)
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, cancel_when_told, &watched);
+    int error = pthread_create(&thread, NULL, cancel_job_on_stop, &watched);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         slurm_error("gpubroker: cannot watch lease %" PRIu64 ": %s", step->lease->id,
@@ -206,8 +211,8 @@ void watch_over(const struct step *step)
         pthread_detach(thread);
 }
 
-/* If this fails, the broker finds slurmstepd gone a moment later. */
-void leave_lease(struct step *step)
+/* If this fails, the broker sees slurmstepd exit a moment later. */
+void leave_job_lease(struct step *step)
 {
     PB(ReleaseRequest) request = PB_INIT(RELEASE_REQUEST);
     request.lease_id = step->lease->id;
@@ -215,13 +220,13 @@ void leave_lease(struct step *step)
     channel_close(&step->channel);
 }
 
-void end_stragglers(struct channel *channel, uint32_t job_id)
+void kill_leftover_processes(struct channel *channel, uint32_t job_id)
 {
     PB(GetStatusReply) *status = get_status(channel, BRIEF_CALL_MS, &(struct failure){0});
     for (size_t i = 0; status && i < status->n_leases; i++) {
         const PB(Lease) *lease = status->leases[i];
         for (size_t j = 0; lease->slurm_job_id == job_id && j < lease->n_processes; j++) {
-            /* A slurmstepd that is on its way out needs no help. */
+            /* The test of the uid spares a slurmstepd, which is exiting anyway. */
             struct process_stat seen;
             if (read_holder(lease->processes[j], &seen) && seen.uid == lease->uid &&
                 kill(seen.pid, SIGKILL) == 0)

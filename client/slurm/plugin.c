@@ -52,7 +52,7 @@ static bool read_arguments(int count, char **arguments, struct failure *failure)
     return channel_init(&step.channel, socket_path, failure);
 }
 
-/* Without it a job could not draw, and its lease would only lock it out. */
+/* Without the library a job could not draw, and could not use its own lease. */
 static bool find_preload_library(struct failure *failure)
 {
     Dl_info self = {.dli_fname = ""};
@@ -74,7 +74,7 @@ static bool has_variable(spank_t spank, const char *name)
 }
 
 /* Slurm sets or unsets one of these for each kind of step. The other may be inherited. */
-static const char *variable_of_gpus(uint32_t step_id)
+static const char *gpus_variable_name(uint32_t step_id)
 {
     bool is_whole_job = step_id == SLURM_BATCH_SCRIPT || step_id == SLURM_INTERACTIVE_STEP;
     return is_whole_job ? "SLURM_JOB_GPUS" : "SLURM_STEP_GPUS";
@@ -90,14 +90,14 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 
     /* The extern step keeps the lease between the others, and slurmd waits for it to start. */
     bool is_extern = step_id == SLURM_EXTERN_CONT;
-    step_has_gpus = has_variable(spank, variable_of_gpus(step_id));
+    step_has_gpus = has_variable(spank, gpus_variable_name(step_id));
     if (!step_has_gpus && !is_extern)
         return ESPANK_SUCCESS;
 
     step.sharded = has_variable(spank, "SLURM_SHARDS_ON_NODE");
     bool ok = read_arguments(count, arguments, &step.failure);
     step.restart_ms = is_extern ? 0 : MIN(step.wait_ms, RESTART_MS);
-    if (!ok || !find_preload_library(&step.failure) || !take_lease(&step))
+    if (!ok || !find_preload_library(&step.failure) || !join_job_lease(&step))
         slurm_info("gpubroker: job %u has no lease: %s", step.job_id, step.failure.problem.text);
     else if (!step.lease)
         step_has_gpus = false;
@@ -107,18 +107,18 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 {
     (void)count, (void)arguments;
-    forget_inherited_lease(spank);
+    unset_inherited_lease(spank);
     if (step_has_gpus)
-        enter_lease(spank, &step, preload_library);
+        start_task_in_lease(spank, &step, preload_library);
     return ESPANK_SUCCESS;
 }
 
-/* Not before, so that no task is forked from under the thread. */
+/* The thread starts only now, so that no task is forked while it runs. */
 int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments)
 {
     (void)spank, (void)count, (void)arguments;
     if (step.lease)
-        watch_over(&step);
+        start_lease_watcher(&step);
     return ESPANK_SUCCESS;
 }
 
@@ -126,7 +126,7 @@ int slurm_spank_exit(spank_t spank, int count, char **arguments)
 {
     (void)spank, (void)count, (void)arguments;
     if (step.lease)
-        leave_lease(&step);
+        leave_job_lease(&step);
     return ESPANK_SUCCESS;
 }
 
@@ -135,6 +135,6 @@ int slurm_spank_job_epilog(spank_t spank, int count, char **arguments)
 {
     if (getenv("SLURM_JOB_GPUS") && !spank_get_item(spank, S_JOB_ID, &step.job_id) &&
         read_arguments(count, arguments, &step.failure))
-        end_stragglers(&step.channel, step.job_id);
+        kill_leftover_processes(&step.channel, step.job_id);
     return ESPANK_SUCCESS;
 }

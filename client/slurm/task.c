@@ -13,22 +13,22 @@
 #include "proto/numbering.h"
 #include "proto/values/units.h"
 
-/* The last job's memory is back within this as a rule, and that is not worth a word. */
-#define QUIET_MS (2 * SECOND_MS)
+/* The previous job's memory is usually free within this, so a shorter wait gets no notice. */
+#define NOTICE_DELAY_MS (2 * SECOND_MS)
 
-void forget_inherited_lease(spank_t spank)
+void unset_inherited_lease(spank_t spank)
 {
     spank_unsetenv(spank, LEASE_VARIABLE);
     spank_unsetenv(spank, JOB_GPUS_VARIABLE);
     spank_unsetenv(spank, JOB_MAX_PAUSE_VARIABLE);
 }
 
-static bool mention_wait(const PB(Lease) *lease, bool connected, void *context)
+static bool notify_of_wait(const PB(Lease) *lease, bool connected, void *context)
 {
-    int64_t *mention_ms = context;
-    if (connected && lease->reason && monotonic_ms() >= *mention_ms) {
+    int64_t *notice_ms = context;
+    if (connected && lease->reason && monotonic_ms() >= *notice_ms) {
         complain("%s waits for its memory: %s", lease->name, lease->reason->message);
-        *mention_ms = INT64_MAX;
+        *notice_ms = INT64_MAX;
     }
     return true;
 }
@@ -83,7 +83,7 @@ static bool set_cards(spank_t spank, const PB(Lease) *lease)
     const PB(Share) *shares[MAX_LEASE_GPUS];
     int indices[MAX_LEASE_GPUS], order[MAX_LEASE_GPUS], count = 0;
     for (size_t i = 0; i < lease->n_gpus && i < MAX_LEASE_GPUS; i++) {
-        if (cards.allowed_count && index_here(&cards, lease->gpus[i]->uuid) < 0)
+        if (cards.allowed_count && find_card_index(&cards, lease->gpus[i]->uuid) < 0)
             continue;
         shares[count] = lease->gpus[i];
         indices[count++] = (int)local_index(&cards, lease->gpus[i]);
@@ -122,14 +122,14 @@ static bool export_lease(spank_t spank, struct step *step, const char *preload_l
                              "Slurm would not set the job's variables");
 }
 
-void enter_lease(spank_t spank, struct step *step, const char *preload_library)
+void start_task_in_lease(spank_t spank, struct step *step, const char *preload_library)
 {
     int local_id = 0;
     spank_get_item(spank, S_TASK_ID, &local_id);
-    bool speaks = local_id == 0; /* once for the node, however many tasks it has */
+    bool prints_messages = local_id == 0; /* once for the node, however many tasks it has */
 
-    int64_t mention_ms = speaks ? monotonic_ms() + QUIET_MS : INT64_MAX;
-    const struct wait_callbacks hooks = {mention_wait, &mention_ms, -1};
+    int64_t notice_ms = prints_messages ? monotonic_ms() + NOTICE_DELAY_MS : INT64_MAX;
+    const struct wait_callbacks hooks = {notify_of_wait, &notice_ms, -1};
     if (step->lease)
         step->lease = await_lease(&step->channel, step->lease, step->wait_ms + step->restart_ms,
                                   &hooks, &step->failure);
@@ -137,7 +137,7 @@ void enter_lease(spank_t spank, struct step *step, const char *preload_library)
     if (step->lease && export_lease(spank, step, preload_library))
         return;
 
-    if (speaks)
+    if (prints_messages)
         complain("%sjob %" PRIu32 " %s on %s: %s", step->sharded ? "" : "warning: ", step->job_id,
                  step->sharded ? "cannot have its shards" : "runs without a lease",
                  getenv("SLURMD_NODENAME"), step->failure.problem.text);

@@ -24,8 +24,8 @@ static const struct view {
 
 static void *answer;
 
-/* In place of ask.c. A second question gets an empty answer. */
-void *ask(const char *method, const void *request)
+/* Replaces the command's own, which is then not linked. A second call gets an empty reply. */
+void *call_broker(const char *method, const void *request)
 {
     (void)request;
     const ProtobufCMethodDescriptor *described = protobuf_c_service_descriptor_get_method_by_name(

@@ -206,6 +206,21 @@ def test_a_narrow_terminal_loses_spare_columns_before_names(machine, answers):
     assert max(map(width, shown.splitlines())) <= 66
 
 
+def test_a_terminal_that_is_too_narrow_still_gets_every_figure_and_note(machine, answers):
+    answers["GetStatus"] = busy_machine()
+    shown = on_terminal(machine, "status", columns=40, NO_COLOR="1")
+    assert (
+        dedent("""\
+        ID  USER   GPU      USED    SIZE   LEFT  NAME
+        14  alice    0  18.5 GiB  20 GiB         llama-70b...
+        14           1  13.5 GiB  12 GiB
+             over its lease by 1.5 GiB on GPU 1
+        15  bob      0  11.5 GiB  30 GiB  1h55m
+        """)
+        in shown
+    )
+
+
 def test_names_stay_text_in_every_command(machine, answers):
     held = lease(1, HOSTILE, [(0, 1, 1)], name=HOSTILE)
     waiting = request(2, 1, HOSTILE, [1], "leases hold the memory", name=HOSTILE)

@@ -96,11 +96,11 @@ int64_t duration_argument(const char *option, const char *text)
     return ms;
 }
 
-int64_t integer_argument(const char *option, const char *text, int64_t least, int64_t most)
+int64_t integer_argument(const char *option, const char *text, int64_t min, int64_t max)
 {
     struct problem problem;
     int64_t value;
-    if (!parse_integer(text, least, most, &value, &problem))
+    if (!parse_integer(text, min, max, &value, &problem))
         exit(fail_input("%s: %s", option, problem.text));
     return value;
 }

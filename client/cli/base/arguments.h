@@ -1,4 +1,4 @@
-/* Reading a command's arguments with argp. Whatever is wrong is said, and exits with EX_USAGE. */
+/* Parsing a command's arguments with argp. Any error is printed, and exits with EX_USAGE. */
 #pragma once
 
 #include <argp.h>
@@ -20,12 +20,12 @@ void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **a
 /* The same for a command that has --json. Returns whether that option was given. */
 bool parse_arguments_and_json(const struct argp *argp, int argc, char **argv, void *input);
 
-/* Adds a pointer to the command's --help. */
+/* Prints the error with a hint to see the command's --help, and exits. */
 _Noreturn void usage_error(const struct argp_state *state, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* `option` names the value in the error: "--mem". */
 int64_t size_argument(const char *option, const char *text); /* never 0 */
 int64_t duration_argument(const char *option, const char *text);
-int64_t integer_argument(const char *option, const char *text, int64_t least, int64_t most);
+int64_t integer_argument(const char *option, const char *text, int64_t min, int64_t max);
 uint64_t lease_id_argument(const char *text);

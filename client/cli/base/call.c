@@ -4,7 +4,7 @@
 
 #include "errors.h"
 
-void *ask(const char *method, const void *request)
+void *call_broker(const char *method, const void *request)
 {
     struct channel channel;
     struct failure failure;

@@ -1,8 +1,5 @@
-/* A single question to the broker, for the commands that have no more to say. */
+/* One call to the broker on a connection of its own. */
 #pragma once
 
-/*
- * Returns the response, to be freed with pb_free(). If the call fails, this says why and exits with
- * the failure's code.
- */
-void *ask(const char *method, const void *request) __attribute__((returns_nonnull));
+/* Returns the reply, for pb_free(). If the call fails, this prints why and exits. */
+void *call_broker(const char *method, const void *request) __attribute__((returns_nonnull));

@@ -1,6 +1,6 @@
 /*
- * Its streams are files in memory rather than pipes. So nothing blocks on either side, and nothing
- * waits for a descendant that keeps them open, as a shared ssh connection does.
+ * The child's streams are in-memory files and not pipes. So neither side blocks, and nobody waits
+ * for a descendant that keeps them open, as a shared ssh connection does.
  */
 #include "child.h"
 
@@ -20,7 +20,7 @@
 #include "proto/values/units.h"
 #include "signals.h"
 
-#define MOST_OUTPUT_BYTES (64 * MIB)
+#define MAX_OUTPUT_BYTES (64 * MIB)
 
 const char *own_path(void)
 {
@@ -28,16 +28,16 @@ const char *own_path(void)
     return *path || realpath("/proc/self/exe", path) ? path : "";
 }
 
-/* It takes memory only where it is written, and a write past its end fails. */
-static int new_output(void)
+/* The file is sparse and cannot grow, so a child that prints too much gets a write error. */
+static int create_output_file(void)
 {
     int fd = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd >= 0 && ftruncate(fd, MOST_OUTPUT_BYTES) == 0)
+    if (fd >= 0 && ftruncate(fd, MAX_OUTPUT_BYTES) == 0)
         fcntl(fd, F_ADD_SEALS, F_SEAL_GROW);
     return fd;
 }
 
-static int new_input(const char *text)
+static int create_input_file(const char *text)
 {
     int fd = memfd_create("input", MFD_CLOEXEC);
     if (fd >= 0 && pwrite(fd, text, strlen(text), 0) != (ssize_t)strlen(text)) {
@@ -47,25 +47,25 @@ static int new_input(const char *text)
     return fd;
 }
 
-static int spawn(struct child *child, const char *const *argv, int in, unsigned flags)
+static int spawn(struct child *child, const char *const *argv, int stdin_fd, unsigned flags)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, child->out, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, child->err, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, stdin_fd, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, child->stdout_fd, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, child->stderr_fd, STDERR_FILENO);
 
     sigset_t none;
     sigemptyset(&none);
-    posix_spawnattr_t how;
-    posix_spawnattr_init(&how);
-    posix_spawnattr_setsigmask(&how, &none);
-    posix_spawnattr_setflags(&how, POSIX_SPAWN_SETSIGMASK |
-                                       (flags & CHILD_OWN_SESSION ? POSIX_SPAWN_SETSID : 0));
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK |
+                                              (flags & CHILD_OWN_SESSION ? POSIX_SPAWN_SETSID : 0));
 
     int error = posix_spawnp(&child->pid, flags & CHILD_SEARCH_PATH ? argv[0] : "/proc/self/exe",
-                             &actions, &how, (char *const *)argv, environ);
-    posix_spawnattr_destroy(&how);
+                             &actions, &attributes, (char *const *)argv, environ);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }
@@ -73,24 +73,26 @@ static int spawn(struct child *child, const char *const *argv, int in, unsigned 
 bool child_start(struct child *child, const char *const *argv, const char *input, unsigned flags,
                  struct problem *problem)
 {
-    /* Blocked, so that it stays pending for await_children(). If ignored, it would not be sent. */
+    /* Blocked, SIGCHLD stays pending for wait_for_children(). Ignored, it would not be sent. */
     sigset_t signals = only_signal(SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGCHLD, SIG_DFL);
 
-    *child = (struct child){.out = new_output(), .err = new_output()};
-    int in = new_input(input);
-    int error = in < 0 || child->out < 0 || child->err < 0 ? errno : spawn(child, argv, in, flags);
-    close(in);
+    *child = (struct child){.stdout_fd = create_output_file(), .stderr_fd = create_output_file()};
+    int stdin_fd = create_input_file(input);
+    int error = stdin_fd < 0 || child->stdout_fd < 0 || child->stderr_fd < 0
+                    ? errno
+                    : spawn(child, argv, stdin_fd, flags);
+    close(stdin_fd);
     if (!error)
         return true;
-    close(child->out);
-    close(child->err);
+    close(child->stdout_fd);
+    close(child->stderr_fd);
     *child = (struct child){0};
     return problem_set(problem, "cannot run %s: %s", argv[0], strerror(error));
 }
 
-static char *take_text(int fd)
+static char *read_and_close(int fd)
 {
     off_t length = lseek(fd, 0, SEEK_CUR);
     char *text = or_exit(calloc((size_t)MAX(length, 0) + 1, 1));
@@ -100,12 +102,12 @@ static char *take_text(int fd)
     return text;
 }
 
-static void settle(struct child *child, int code)
+static void collect_result(struct child *child, int code)
 {
     child->pid = 0;
     child->code = code;
-    child->output = take_text(child->out);
-    child->errors = take_text(child->err);
+    child->output = read_and_close(child->stdout_fd);
+    child->errors = read_and_close(child->stderr_fd);
 }
 
 bool child_reap(struct child *child)
@@ -113,24 +115,24 @@ bool child_reap(struct child *child)
     int status;
     if (!child->pid || waitpid(child->pid, &status, WNOHANG) != child->pid)
         return false;
-    settle(child, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    collect_result(child, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     return true;
 }
 
-void child_abandon(struct child *child)
+void child_kill(struct child *child)
 {
     kill(child->pid, SIGKILL);
-    settle(child, 128 + SIGKILL);
+    collect_result(child, 128 + SIGKILL);
 }
 
-void await_children(int64_t until_ms)
+void wait_for_children(int64_t until_ms)
 {
     int64_t ms = MAX(until_ms - monotonic_ms(), 0);
     sigset_t signals = only_signal(SIGCHLD);
     sigtimedwait(&signals, NULL, &(struct timespec){ms / SECOND_MS, ms % SECOND_MS * 1000000});
 }
 
-struct problem child_last_words(const struct child *child)
+struct text child_last_message(const struct child *child)
 {
     static const char prefix[] = "gpubroker: ";
     const char *text = child->errors;
@@ -141,17 +143,14 @@ struct problem child_last_words(const struct child *child)
     const char *start = newline ? newline + 1 : text;
     if (strncmp(start, prefix, strlen(prefix)) == 0 && start + strlen(prefix) <= text + end)
         start += strlen(prefix);
-
-    struct problem words;
-    problem_set(&words, "%.*s", (int)(text + end - start), start);
-    return words;
+    return format_text("%.*s", (int)(text + end - start), start);
 }
 
 void child_free(struct child *child)
 {
     if (child->pid) {
-        close(child->out);
-        close(child->err);
+        close(child->stdout_fd);
+        close(child->stderr_fd);
     }
     free(child->output);
     free(child->errors);

@@ -1,44 +1,45 @@
-/* Running another program, and keeping what it says. */
+/* Running another program, and capturing its output. */
 #pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
 
 #include "proto/values/problem.h"
+#include "proto/values/text.h"
 
-/* This program's own file. It is empty if /proc does not tell. */
+/* The path of this executable, or "" if /proc does not show it. */
 const char *own_path(void);
 
-/* Start from zero. */
+/* Initialise with zeros. */
 struct child {
     pid_t pid; /* 0 unless it is running */
-    int out, err;
+    int stdout_fd, stderr_fd;
 
-    /* Once it is over. */
+    /* Set once the child has exited. */
     int code; /* its exit status, or 128 plus the signal, as in a shell */
     char *output, *errors;
 };
 
 enum {
-    CHILD_SEARCH_PATH = 1 << 0, /* else argv[0] is only a name, and this very program is run */
-    CHILD_OWN_SESSION = 1 << 1, /* out of the terminal's reach */
+    CHILD_SEARCH_PATH = 1 << 0, /* without it, this executable runs under the name argv[0] */
+    CHILD_OWN_SESSION = 1 << 1, /* so that the terminal's signals do not reach it */
 };
 
-/* `argv` ends with NULL. `input` is all of its stdin. */
+/* `argv` ends with NULL. `input` is the whole of the child's stdin. */
 bool child_start(struct child *child, const char *const *argv, const char *input, unsigned flags,
                  struct problem *problem);
 
-/* Whether it has just ended. Does not wait. */
+/* Collects the child's result if it has exited, and returns whether it did. Does not wait. */
 bool child_reap(struct child *child);
 
-/* Sends SIGKILL, and gives it up: one that is stuck in a driver may never end. */
-void child_abandon(struct child *child);
+/* Sends SIGKILL and does not wait, since a process that is stuck in a driver may never exit. */
+void child_kill(struct child *child);
 
-/* Waits until some child may have ended, or until that time by monotonic_ms(). */
-void await_children(int64_t until_ms);
+/* Waits until a child may have exited, or until monotonic_ms() reaches `until_ms`. */
+void wait_for_children(int64_t until_ms);
 
-/* The last line of its stderr that says something, less "gpubroker: ", as it was written. */
-struct problem child_last_words(const struct child *child);
+/* The last non-blank line of the child's stderr, without "gpubroker: ". It is not escaped. */
+struct text child_last_message(const struct child *child);
 
-/* One that is still running is left to run. */
+/* A child that is still running is left to run. */
 void child_free(struct child *child);

@@ -11,7 +11,7 @@
 struct choice {
     const struct command *commands;
     const struct command *chosen;
-    int index; /* of its name in argv */
+    int index; /* of the command's name in argv */
 };
 
 static const struct command *find_command(const struct argp_state *state,
@@ -57,7 +57,7 @@ static error_t parse_command(int key, char *text, struct argp_state *state)
 }
 
 /* argp frees the text that a help filter returns, unless it is the text that was passed in. */
-static char *list_commands(int key, const char *text, void *input)
+static char *add_commands_to_help(int key, const char *text, void *input)
 {
     const struct choice *choice = input;
     if (key != ARGP_KEY_HELP_PRE_DOC || !choice)
@@ -75,8 +75,8 @@ static char *list_commands(int key, const char *text, void *input)
 
 int dispatch(const struct command *commands, const char *doc, int argc, char **argv)
 {
-    const struct argp argp = {NULL, parse_command, "COMMAND [ARGUMENT...]", doc, 0, list_commands,
-                              0};
+    const struct argp argp = {
+        NULL, parse_command, "COMMAND [ARGUMENT...]", doc, 0, add_commands_to_help, 0};
     struct choice choice = {.commands = commands};
     parse_arguments(&argp, ARGP_IN_ORDER, argc, argv, &choice);
 

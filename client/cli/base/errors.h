@@ -1,12 +1,12 @@
-/* Telling the user what went wrong, and the exit code that goes with it. */
+/* Printing an error, and the exit code that goes with it. */
 #pragma once
 
 #include "client/job/complain.h"
 
-/* Complains of the failure, and returns its exit code. */
+/* Prints the failure, and returns its exit code. */
 int fail(const struct failure *failure);
 
-/* Complains of bad usage or input, and returns EX_USAGE. */
+/* Prints an error in the user's arguments or input, and returns EX_USAGE. */
 int fail_input(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Returns `allocation`, or exits if it is NULL. Not for use while a job depends on this process. */

@@ -14,15 +14,15 @@
 
 static bool parse_date(const char *text, int64_t *unix_ms)
 {
-    static const char *const forms[] = {"%F", "%F %R", "%F %T", "%FT%R", "%FT%T"};
-    for (size_t i = 0; i < sizeof(forms) / sizeof(*forms); i++) {
+    static const char *const formats[] = {"%F", "%F %R", "%F %T", "%FT%R", "%FT%T"};
+    for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++) {
         struct tm local = {.tm_isdst = -1};
-        const char *end = strptime(text, forms[i], &local);
+        const char *end = strptime(text, formats[i], &local);
         if (!end || *end)
             continue;
         int day = local.tm_mday;
         *unix_ms = mktime(&local) * SECOND_MS;
-        return local.tm_mday == day && local.tm_year >= 70; /* it makes 30 February March */
+        return local.tm_mday == day && local.tm_year >= 70; /* mktime() accepts 30 February */
     }
     return false;
 }
@@ -37,22 +37,22 @@ static bool parse_epoch(const char *text, int64_t *unix_ms)
     return true;
 }
 
-static bool parse_ago(const char *text, int64_t *unix_ms)
+static bool parse_time_ago(const char *text, int64_t *unix_ms)
 {
     struct problem unused;
     int64_t ago_ms;
-    /* "14:05" reads as a duration too, and nobody means that here. */
+    /* "14:05" would parse as a duration, which nobody means here. */
     if (strchr(text, ':') || !parse_duration(text, &ago_ms, &unused))
         return false;
     *unix_ms = now_unix_ms() - ago_ms;
     return true;
 }
 
-static int64_t moment_argument(const char *option, const char *text)
+static int64_t time_argument(const char *option, const char *text)
 {
     int64_t unix_ms;
     if (*text == '@' ? !parse_epoch(text + 1, &unix_ms)
-                     : !parse_date(text, &unix_ms) && !parse_ago(text, &unix_ms))
+                     : !parse_date(text, &unix_ms) && !parse_time_ago(text, &unix_ms))
         exit(fail_input("%s: %s is not a moment: give a time ago, like 7d, or a date, like "
                         "2031-03-09 or '2031-03-09 14:05'",
                         option, quoted(text).text));
@@ -63,11 +63,11 @@ static void check_period(const struct period *period)
 {
     if (period->until_unix_ms && period->since_unix_ms >= period->until_unix_ms)
         exit(fail_input("--since, %s, is not before --until, %s: swap or change them",
-                        format_moment(period->since_unix_ms).text,
-                        format_moment(period->until_unix_ms).text));
+                        format_time(period->since_unix_ms).text,
+                        format_time(period->until_unix_ms).text));
     if (period->since_unix_ms > now_unix_ms())
         exit(fail_input("--since, %s, is in the future: give an earlier one",
-                        format_moment(period->since_unix_ms).text));
+                        format_time(period->since_unix_ms).text));
 }
 
 enum {
@@ -79,9 +79,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct period *period = state->input;
     if (key == KEY_SINCE)
-        period->since_unix_ms = moment_argument("--since", text);
+        period->since_unix_ms = time_argument("--since", text);
     else if (key == KEY_UNTIL)
-        period->until_unix_ms = moment_argument("--until", text);
+        period->until_unix_ms = time_argument("--until", text);
     else if (key == ARGP_KEY_END)
         check_period(period);
     else

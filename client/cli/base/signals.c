@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-bool asks_to_end(int number)
+bool is_termination_signal(int number)
 {
     struct sigaction action;
     return (number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM) &&
@@ -19,7 +19,7 @@ sigset_t only_signal(int number)
     return signals;
 }
 
-void suffer(int number)
+void raise_unblocked(int number)
 {
     sigset_t only = only_signal(number), before;
     raise(number);
@@ -27,19 +27,19 @@ void suffer(int number)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void die_of(int number)
+void die_by_signal(int number)
 {
     /* A core file of this process would replace the job's. */
     prctl(PR_SET_DUMPABLE, 0);
     signal(number, SIG_DFL);
-    suffer(number);
+    raise_unblocked(number);
     /* The first process of a container cannot be killed from inside. */
     _exit(128 + number);
 }
 
-int end_like(int status)
+int mimic_wait_status(int status)
 {
     if (WIFSIGNALED(status))
-        die_of(WTERMSIG(status));
+        die_by_signal(WTERMSIG(status));
     return WEXITSTATUS(status);
 }

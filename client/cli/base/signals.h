@@ -1,19 +1,19 @@
-/* Meeting signals as the caller would expect of the job itself. */
+/* Handling signals so that the caller sees what it would have seen of the job itself. */
 #pragma once
 
 #include <signal.h>
 #include <stdbool.h>
 
-/* Ctrl-C and its kin, unless the caller has it ignored, as nohup does. */
-bool asks_to_end(int number);
+/* SIGHUP, SIGINT, SIGQUIT or SIGTERM, unless the signal is ignored, as under nohup. */
+bool is_termination_signal(int number);
 
 sigset_t only_signal(int number);
 
-/* Lets the signal act on this process, blocked or not. A stop returns once it is continued. */
-void suffer(int number);
+/* Raises the signal even if it is blocked. After a stop signal, this returns on SIGCONT. */
+void raise_unblocked(int number);
 
-/* A shell tells death by a signal from any exit code: it leaves a loop only for the first. */
-_Noreturn void die_of(int number);
+/* No exit code can stand in for this: a shell leaves a loop only if a signal killed the command. */
+_Noreturn void die_by_signal(int number);
 
-/* Ends this process as a child with this wait status ended, or returns its exit code. */
-int end_like(int status);
+/* Dies by the signal that killed a child with this wait status, or returns its exit code. */
+int mimic_wait_status(int status);

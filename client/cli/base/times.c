@@ -14,7 +14,7 @@ int64_t now_unix_ms(void)
     return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
 }
 
-struct unit_text format_moment(int64_t unix_ms)
+struct unit_text format_time(int64_t unix_ms)
 {
     struct unit_text out = {""};
     time_t seconds = unix_ms / SECOND_MS;
@@ -24,18 +24,18 @@ struct unit_text format_moment(int64_t unix_ms)
     return out;
 }
 
-struct unit_text format_moment_briefly(int64_t unix_ms)
+struct unit_text format_short_time(int64_t unix_ms)
 {
-    struct unit_text out = format_moment(unix_ms);
-    if (strncmp(out.text, format_moment(now_unix_ms()).text, DATE_LENGTH) == 0)
+    struct unit_text out = format_time(unix_ms);
+    if (strncmp(out.text, format_time(now_unix_ms()).text, DATE_LENGTH) == 0)
         memmove(out.text, out.text + DATE_LENGTH + 1, sizeof("14:05"));
     else
         out.text[DATE_LENGTH] = '\0';
     return out;
 }
 
-struct unit_text format_span(int64_t from_unix_ms, int64_t to_unix_ms)
+struct unit_text format_elapsed(int64_t from_ms, int64_t to_ms)
 {
-    int64_t ms = to_unix_ms > from_unix_ms ? to_unix_ms - from_unix_ms : 0;
+    int64_t ms = to_ms > from_ms ? to_ms - from_ms : 0;
     return format_duration(ms - ms % SECOND_MS);
 }

@@ -1,4 +1,4 @@
-/* Moments and the spans between them, as people read them. */
+/* Formatting times of day, and the time between two of them. */
 #pragma once
 
 #include "proto/values/units.h"
@@ -6,10 +6,10 @@
 int64_t now_unix_ms(void);
 
 /* In local time: "2031-03-09 14:05". */
-struct unit_text format_moment(int64_t unix_ms);
+struct unit_text format_time(int64_t unix_ms);
 
 /* "14:05" if it is today, and otherwise "2031-03-09". */
-struct unit_text format_moment_briefly(int64_t unix_ms);
+struct unit_text format_short_time(int64_t unix_ms);
 
-/* In whole seconds or coarser, and never negative, though the clock may have been set back. */
-struct unit_text format_span(int64_t from_unix_ms, int64_t to_unix_ms);
+/* In whole seconds or coarser. Never negative, even if the clock has been set back. */
+struct unit_text format_elapsed(int64_t from_ms, int64_t to_ms);

@@ -21,7 +21,7 @@ struct options {
     bool force;
 };
 
-static error_t take_option(int key, char *text, struct argp_state *state)
+static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
     if (key == FIRST_LONG_KEY)
@@ -39,7 +39,7 @@ static const struct argp backup_argp = {
     .options =
         (const struct argp_option[]){
             {"force", FIRST_LONG_KEY, NULL, 0, "Replace FILE if it exists", 0}, {0}},
-    .parser = take_option,
+    .parser = parse_option,
     .args_doc = "FILE",
     .doc = "Copy the broker's database, with its quotas, reservations and history, while it runs. "
            "For admins.\v"
@@ -51,7 +51,7 @@ static const struct argp backup_argp = {
            "broker.db, owned by the daemon's user.",
 };
 
-static int cannot_write(const char *path)
+static int fail_to_write(const char *path)
 {
     complain("cannot write %s: %s", escaped(path).text, strerror(errno));
     return EX_CANTCREAT;
@@ -63,14 +63,14 @@ static int refuse_to_replace(const char *path)
                       escaped(path).text);
 }
 
-static int check_place(const struct options *options)
+static int check_destination(const struct options *options)
 {
     struct stat status;
-    char log_path[PATH_MAX + sizeof("-wal")];
-    snprintf(log_path, sizeof(log_path), "%s-wal", options->path);
-    if (access(log_path, F_OK) == 0)
+    char wal_path[PATH_MAX + sizeof("-wal")];
+    snprintf(wal_path, sizeof(wal_path), "%s-wal", options->path);
+    if (access(wal_path, F_OK) == 0)
         return fail_input("%s is there, so %s is a database in use: name another file",
-                          escaped(log_path).text, escaped(options->path).text);
+                          escaped(wal_path).text, escaped(options->path).text);
     if (lstat(options->path, &status) < 0)
         return EX_OK;
     if (!S_ISREG(status.st_mode))
@@ -78,7 +78,7 @@ static int check_place(const struct options *options)
     return options->force ? EX_OK : refuse_to_replace(options->path);
 }
 
-static int fetch(FILE *file, const char *path, int64_t *size_bytes)
+static int download(FILE *file, const char *path, int64_t *size_bytes)
 {
     struct channel channel;
     struct failure failure;
@@ -94,7 +94,7 @@ static int fetch(FILE *file, const char *path, int64_t *size_bytes)
             break;
         }
         if (fwrite(reply->part.data, 1, reply->part.len, file) < reply->part.len)
-            status = cannot_write(path);
+            status = fail_to_write(path);
         request.backup_id = reply->backup_id;
         request.offset += reply->part.len;
         more = request.offset < reply->total_bytes;
@@ -105,17 +105,17 @@ static int fetch(FILE *file, const char *path, int64_t *size_bytes)
     return status;
 }
 
-/* link() fails if the name was taken meanwhile. Some file systems lack it. */
-static int put_in_place(char *draft, const struct options *options)
+/* Unlike rename(), link() fails if the name was taken meanwhile. Some file systems lack it. */
+static int move_into_place(char *temporary_path, const struct options *options)
 {
-    if (!options->force && link(draft, options->path) == 0)
-        unlink(draft);
+    if (!options->force && link(temporary_path, options->path) == 0)
+        unlink(temporary_path);
     else if (!options->force && errno == EEXIST)
         return refuse_to_replace(options->path);
-    else if (rename(draft, options->path) < 0)
-        return cannot_write(options->path);
+    else if (rename(temporary_path, options->path) < 0)
+        return fail_to_write(options->path);
 
-    int folder = open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(dirname(temporary_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
         fsync(folder);
         close(folder);
@@ -128,27 +128,27 @@ int backup_main(int argc, char **argv)
     struct options options = {0};
     parse_arguments(&backup_argp, 0, argc, argv, &options);
     signal(SIGXFSZ, SIG_IGN);
-    int status = check_place(&options);
+    int status = check_destination(&options);
     if (status)
         return status;
 
-    /* FILE is whole or not there, whatever happens on the way. */
-    char draft[PATH_MAX + sizeof(".XXXXXX")];
-    snprintf(draft, sizeof(draft), "%.*s.XXXXXX", PATH_MAX, options.path);
-    int fd = mkostemp(draft, O_CLOEXEC);
+    /* A temporary file, so that FILE is never left half written. */
+    char temporary_path[PATH_MAX + sizeof(".XXXXXX")];
+    snprintf(temporary_path, sizeof(temporary_path), "%.*s.XXXXXX", PATH_MAX, options.path);
+    int fd = mkostemp(temporary_path, O_CLOEXEC);
     if (fd < 0)
-        return cannot_write(options.path);
+        return fail_to_write(options.path);
     FILE *file = or_exit(fdopen(fd, "w"));
 
     int64_t size_bytes = 0;
-    status = fetch(file, options.path, &size_bytes);
+    status = download(file, options.path, &size_bytes);
     if (!status && (fflush(file) != 0 || fsync(fd) < 0))
-        status = cannot_write(options.path);
+        status = fail_to_write(options.path);
     fclose(file);
     if (!status)
-        status = put_in_place(draft, &options);
+        status = move_into_place(temporary_path, &options);
     if (status)
-        unlink(draft);
+        unlink(temporary_path);
     else
         printf("Copied %s to %s\n", format_size_up(size_bytes).text, escaped(options.path).text);
     return status;

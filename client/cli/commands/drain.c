@@ -43,13 +43,13 @@ static void print_outcome(const PB(Gpu) *gpu)
         printf("is drained: the broker holds nothing on it\n");
 }
 
-static int change_service(const char *method, const char *doc, int argc, char **argv)
+static int run_card_command(const char *method, const char *doc, int argc, char **argv)
 {
     const struct argp argp = {NULL, parse_option, "GPU", doc, 0, 0, 0};
     PB(GpuRequest) request = PB_INIT(GPU_REQUEST);
     bool json = parse_arguments_and_json(&argp, argc, argv, &request);
 
-    PB(Gpu) *gpu = ask(method, &request);
+    PB(Gpu) *gpu = call_broker(method, &request);
     int code = json ? print_json(gpu_json(gpu)) : EX_OK;
     if (!json)
         print_outcome(gpu);
@@ -67,7 +67,7 @@ int drain_main(int argc, char **argv)
         "Examples:\n"
         "  gpubroker drain 1\n"
         "  gpubroker drain 1 --json | jq .leased_bytes";
-    return change_service("Drain", doc, argc, argv);
+    return run_card_command("Drain", doc, argc, argv);
 }
 
 int resume_main(int argc, char **argv)
@@ -78,5 +78,5 @@ int resume_main(int argc, char **argv)
                               "\n"
                               "Examples:\n"
                               "  gpubroker resume 1";
-    return change_service("Resume", doc, argc, argv);
+    return run_card_command("Resume", doc, argc, argv);
 }

@@ -1,4 +1,4 @@
-/* The lines that tell Slurm what this node can lease. */
+/* `gpubroker gres`: the lines that tell Slurm what this node can lease. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,7 +34,7 @@ static const struct argp gres_argp = {
            "  gpubroker gres --json | jq .gpus[].shards",
 };
 
-static void warn_of_shortfall(const PB(Gpu) *gpu)
+static void warn_if_unavailable(const PB(Gpu) *gpu)
 {
     if (*gpu->fault)
         complain("warning: GPU %" PRIu32 " grants nothing now: %s", gpu->index, gpu->fault);
@@ -44,8 +44,8 @@ static void warn_of_shortfall(const PB(Gpu) *gpu)
                  format_size_up((int64_t)gpu->outside_bytes).text, gpu->index);
 }
 
-/* Slurm takes all shards of one type to be alike. */
-static void name_types(struct gres *gres)
+/* Slurm treats all shards of one type as alike, so each size of card gets a type. */
+static void assign_types(struct gres *gres)
 {
     bool mixed = false;
     for (size_t i = 0; i < gres->count; i++) {
@@ -58,44 +58,44 @@ static void name_types(struct gres *gres)
         gres->cards[i].type[0] = '\0';
 }
 
-static bool describe_node(const PB(GetStatusReply) *status, struct gres *gres)
+static bool collect_cards(const PB(GetStatusReply) *status, struct gres *gres)
 {
     struct cards cards = list_cards();
     *gres = (struct gres){.minors_in_order = true};
     for (size_t i = 0; i < status->n_gpus && i < MAX_GPUS; i++) {
         const PB(Gpu) *gpu = status->gpus[i];
-        int index = index_here(&cards, gpu->uuid);
+        int index = find_card_index(&cards, gpu->uuid);
         if (index < 0 || cards.minors[index] == NO_MINOR) {
             complain("NVML shows no device file for GPU %" PRIu32 " here: run this on %s itself, "
                      "outside any job or container",
                      gpu->index, escaped(status->host).text);
             return false;
         }
-        warn_of_shortfall(gpu);
+        warn_if_unavailable(gpu);
         gres->cards[gres->count++] =
             (struct gres_card){gpu, cards.minors[index], gpu->leasable_bytes / MIB, ""};
         gres->minors_in_order &= !i || gres->cards[i - 1].minor < gres->cards[i].minor;
     }
-    name_types(gres);
+    assign_types(gres);
     return true;
 }
 
 /* Such as ",shard:24g:48000,shard:8g:7900". */
-static void print_totals(const struct gres *gres, bool of_shards)
+static void print_totals(const struct gres *gres, bool count_shards)
 {
     for (size_t first = 0; first < gres->count; first++) {
         const char *type = gres->cards[first].type;
         uint64_t total = 0;
-        bool said = false;
+        bool already_printed = false;
         for (size_t i = 0; i < gres->count; i++) {
             if (strcmp(gres->cards[i].type, type) == 0) {
-                said |= i < first;
-                total += of_shards ? gres->cards[i].shards : 1;
+                already_printed |= i < first;
+                total += count_shards ? gres->cards[i].shards : 1;
             }
         }
-        if (!said)
-            printf("%s%s:%s%s%" PRIu64, of_shards || first ? "," : "", of_shards ? "shard" : "gpu",
-                   type, *type ? ":" : "", total);
+        if (!already_printed)
+            printf("%s%s:%s%s%" PRIu64, count_shards || first ? "," : "",
+                   count_shards ? "shard" : "gpu", type, *type ? ":" : "", total);
     }
 }
 
@@ -110,7 +110,7 @@ static int print_gres(const struct gres *gres)
         const struct gres_card *card = &gres->cards[i];
         const char *type_key = *card->type ? " Type=" : "";
         printf("Name=gpu%s%s File=/dev/nvidia%u", type_key, card->type, card->minor);
-        /* Without these Slurm would number the cards by their files, and CUDA by their slots. */
+        /* Without Links=, Slurm numbers the cards by their files, but CUDA by their PCI slots. */
         for (size_t other = 0; !gres->minors_in_order && other < gres->count; other++)
             printf("%s%d", other ? "," : " Links=", other == i ? -1 : 0);
         printf("\nName=shard%s%s File=/dev/nvidia%u Count=%" PRIu64 "\n", type_key, card->type,
@@ -143,10 +143,10 @@ int gres_main(int argc, char **argv)
     bool json = parse_arguments_and_json(&gres_argp, argc, argv, NULL);
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    PB(GetStatusReply) *status = ask("GetStatus", &request);
+    PB(GetStatusReply) *status = call_broker("GetStatus", &request);
     struct gres gres;
     int code = EX_NOPERM;
-    if (describe_node(status, &gres))
+    if (collect_cards(status, &gres))
         code = json ? print_json(gres_json(&gres)) : print_gres(&gres);
     pb_free(status);
     return code;

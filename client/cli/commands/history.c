@@ -1,3 +1,4 @@
+/* `gpubroker history`: the leases and requests that have ended. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -16,9 +17,9 @@
 #include "replay_csv.h"
 
 struct history_options {
-    int64_t limit; /* 0 if it was not given */
+    int64_t limit; /* 0 if --limit was not given */
     struct period period;
-    PB(Subject) user; /* it has no scope for everyone */
+    PB(Subject) user; /* without a scope, it means every user */
     bool replay_csv;
 };
 
@@ -76,14 +77,14 @@ static const struct argp history_argp = {
 static const struct column history_columns[] = {
     {"ID", COLUMN_RIGHT},
     {"USER", 0},
-    {"KIND", COLUMN_SPARE},
+    {"KIND", COLUMN_DROPPABLE},
     {"SIZE", COLUMN_RIGHT},
     {"PEAK", COLUMN_RIGHT},
-    {"WAITED", COLUMN_RIGHT | COLUMN_SPARE},
-    {"HELD", COLUMN_RIGHT | COLUMN_SPARE},
+    {"WAITED", COLUMN_RIGHT | COLUMN_DROPPABLE},
+    {"HELD", COLUMN_RIGHT | COLUMN_DROPPABLE},
     {"ENDED", 0},
     {"OUTCOME", 0},
-    {"NAME", COLUMN_OPTIONAL | COLUMN_CUT},
+    {"NAME", COLUMN_OPTIONAL | COLUMN_TRUNCATED},
     {0},
 };
 
@@ -103,20 +104,20 @@ static void add_row(void *table, const PB(Lease) *lease)
     table_add_row(table);
     table_add_number(table, (int64_t)lease->id);
     table_add_text(table, escaped(lease->user).text);
-    table_add_text(table, kind_word(lease->kind).text);
+    table_add_text(table, kind_name(lease->kind).text);
     table_add_text(table, format_lease_size(lease).text);
     table_add_text(table, granted_ms ? format_size_up(highest_peak_bytes(lease)).text : "-");
-    table_add_text(table,
-                   format_span(lease->submitted_unix_ms, granted_ms ? granted_ms : ended_ms).text);
-    table_add_text(table, granted_ms ? format_span(granted_ms, ended_ms).text : "-");
-    table_add_text(table, format_moment_briefly(ended_ms).text);
-    table_add_text(table, outcome_word(lease->outcome).text);
+    table_add_text(
+        table, format_elapsed(lease->submitted_unix_ms, granted_ms ? granted_ms : ended_ms).text);
+    table_add_text(table, granted_ms ? format_elapsed(granted_ms, ended_ms).text : "-");
+    table_add_text(table, format_short_time(ended_ms).text);
+    table_add_text(table, outcome_name(lease->outcome).text);
     table_add_text(table, escaped(lease->name).text);
     if (*lease_reason(lease))
         table_add_note(table, STYLE_DIM, lease_reason(lease));
 }
 
-/* The broker gives a page at a time. Returns how many there were. */
+/* The broker sends a page at a time. Returns the number of leases visited. */
 static int64_t visit_history(const struct history_options *options,
                              void (*visit)(void *context, const PB(Lease) *lease), void *context)
 {
@@ -131,7 +132,7 @@ static int64_t visit_history(const struct history_options *options,
     int64_t count = 0;
     do {
         request.limit = (uint32_t)MIN(options->limit - count, MAX_HISTORY_ROWS);
-        PB(GetHistoryReply) *page = ask("GetHistory", &request);
+        PB(GetHistoryReply) *page = call_broker("GetHistory", &request);
         for (size_t i = 0; i < page->n_leases; i++, count++)
             visit(context, page->leases[i]);
         request.before_id = page->next_before_id;
@@ -157,7 +158,7 @@ int history_main(int argc, char **argv)
     if (options.replay_csv) {
         struct replay_list list = {0};
         visit_history(&options, replay_list_add, &list);
-        replay_list_finish(&list);
+        replay_list_print_and_free(&list);
         return EX_OK;
     }
     if (json) {
@@ -171,6 +172,6 @@ int history_main(int argc, char **argv)
     if (visit_history(&options, add_row, table) == 0)
         puts(filtered ? "No lease or request like that has ended."
                       : "No lease or request has ended yet.");
-    table_finish(table);
+    table_print_and_free(table);
     return EX_OK;
 }

@@ -1,3 +1,4 @@
+/* `gpubroker release`: ending leases, and cancelling requests. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +18,7 @@ struct id_list {
     size_t count;
 };
 
-struct release {
+struct release_options {
     struct id_list given;
     const char *name;
     bool force;
@@ -63,7 +64,7 @@ static void add_id(struct id_list *list, uint64_t id)
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-    struct release *release = state->input;
+    struct release_options *release = state->input;
     switch (key) {
     case KEY_NAME:
         if (!*text)
@@ -94,42 +95,43 @@ static uint32_t own_uid(void)
     static PB(GetQuotaReply) *reply;
     PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
     if (!reply)
-        reply = ask("GetQuota", &request);
+        reply = call_broker("GetQuota", &request);
     return reply->uid;
 }
 
-/* A name is only ever the caller's own, even an admin's: two users may both have a "sweep". */
-static bool is_meant(const struct release *release, const PB(Lease) *lease)
+/* A name matches only the caller's leases, even for an admin: two users may both have a "sweep". */
+static bool is_selected(const struct release_options *release, const PB(Lease) *lease)
 {
     return release->name ? lease->uid == own_uid() && strcmp(lease->name, release->name) == 0
                          : has_id(&release->given, lease->id);
 }
 
-/* The queue goes first, from its end, so that nothing starts in the room that the rest leave. */
-static struct id_list choose(const struct release *release, const PB(GetStatusReply) *status)
+/* Waiting requests go first, from the back, so that none is granted the memory that is freed. */
+static struct id_list select_ids(const struct release_options *release,
+                                 const PB(GetStatusReply) *status)
 {
-    struct id_list chosen = {0};
+    struct id_list selected = {0};
     for (size_t i = status->n_queue; i-- > 0;)
-        if (is_meant(release, status->queue[i]))
-            add_id(&chosen, status->queue[i]->id);
+        if (is_selected(release, status->queue[i]))
+            add_id(&selected, status->queue[i]->id);
     for (size_t i = status->n_leases; i-- > 0;)
-        if (is_meant(release, status->leases[i]))
-            add_id(&chosen, status->leases[i]->id);
-    /* The broker knows whether these are over or never were. */
+        if (is_selected(release, status->leases[i]))
+            add_id(&selected, status->leases[i]->id);
+    /* Ids that the status lacks are sent too, so that the broker says what is wrong with them. */
     for (size_t i = 0; i < release->given.count; i++)
-        add_id(&chosen, release->given.ids[i]);
-    return chosen;
+        add_id(&selected, release->given.ids[i]);
+    return selected;
 }
 
-/* One that fails does not keep the others from being released. The first failure gives the code. */
-static int release_all(struct channel *channel, const struct release *release,
-                       const struct id_list *chosen)
+/* A failure does not stop the other releases. The first failure sets the exit code. */
+static int release_all(struct channel *channel, const struct release_options *release,
+                       const struct id_list *selected)
 {
     struct id_list ending = {0};
     int code = EX_OK;
-    for (size_t i = 0; i < chosen->count; i++) {
+    for (size_t i = 0; i < selected->count; i++) {
         struct failure failure;
-        PB(Lease) *lease = release_lease(channel, chosen->ids[i], release->force, &failure);
+        PB(Lease) *lease = release_lease(channel, selected->ids[i], release->force, &failure);
         if (!lease) {
             int this_code = fail(&failure);
             code = code ? code : this_code;
@@ -141,8 +143,9 @@ static int release_all(struct channel *channel, const struct release *release,
         pb_free(lease);
     }
 
-    int end_code =
-        ending.count ? await_ends(channel, ending.ids, ending.count, release->grace_ms) : EX_OK;
+    int end_code = ending.count
+                       ? wait_for_release(channel, ending.ids, ending.count, release->grace_ms)
+                       : EX_OK;
     free(ending.ids);
     return code ? code : end_code;
 }
@@ -150,12 +153,12 @@ static int release_all(struct channel *channel, const struct release *release,
 int release_main(int argc, char **argv)
 {
     static const struct argp argp = {options, parse_option, "ID...\n--name TEXT", doc, 0, 0, 0};
-    struct release release = {.grace_ms = DEFAULT_GRACE_MS};
+    struct release_options release = {.grace_ms = DEFAULT_GRACE_MS};
     parse_arguments(&argp, 0, argc, argv, &release);
 
     struct channel channel;
     struct failure failure;
-    struct id_list chosen = {0};
+    struct id_list selected = {0};
     PB(GetStatusReply) *status = NULL;
     int code;
     if (!channel_init(&channel, NULL, &failure) ||
@@ -164,15 +167,15 @@ int release_main(int argc, char **argv)
         goto done;
     }
 
-    chosen = choose(&release, status);
-    if (chosen.count)
-        code = release_all(&channel, &release, &chosen);
+    selected = select_ids(&release, status);
+    if (selected.count)
+        code = release_all(&channel, &release, &selected);
     else
         code = fail_input("you have no lease or request named %s: see 'gpubroker status'",
                           quoted(release.name).text);
 done:
     pb_free(status);
-    free(chosen.ids);
+    free(selected.ids);
     free(release.given.ids);
     channel_close(&channel);
     return code;

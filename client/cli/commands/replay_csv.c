@@ -17,7 +17,7 @@ struct replay_job {
     char *user;
 };
 
-/* The replay has one size for all of a job's cards, from its start to its end. */
+/* The replay gives a job one size, for all of its cards and all of its time. */
 static uint64_t largest_share_bytes(const PB(Lease) *lease)
 {
     uint64_t bytes = 0;
@@ -34,7 +34,7 @@ void replay_list_add(void *context, const PB(Lease) *lease)
     if (lease->parent_id)
         return;
     if (!lease->granted_unix_ms) {
-        list->ungranted++;
+        list->never_granted_count++;
         return;
     }
     if (list->count == list->capacity) {
@@ -50,9 +50,9 @@ void replay_list_add(void *context, const PB(Lease) *lease)
     };
 }
 
-void replay_list_finish(struct replay_list *list)
+void replay_list_print_and_free(struct replay_list *list)
 {
-    /* Not always the first one's, since the clock may have been set back. */
+    /* The first job need not have the earliest time, since the clock may have been set back. */
     int64_t start_unix_ms = INT64_MAX;
     for (size_t i = 0; i < list->count; i++)
         start_unix_ms = MIN(start_unix_ms, list->jobs[i].submitted_unix_ms);
@@ -69,9 +69,9 @@ void replay_list_finish(struct replay_list *list)
     }
     free(list->jobs);
 
-    if (list->ungranted)
+    if (list->never_granted_count)
         complain("%zu request%s never granted, and left out for want of a run time",
-                 list->ungranted, list->ungranted == 1 ? " was" : "s were");
+                 list->never_granted_count, list->never_granted_count == 1 ? " was" : "s were");
     if (!list->count)
         complain("no lease has ended that could be replayed");
 }

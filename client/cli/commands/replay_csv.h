@@ -5,15 +5,15 @@
 
 #include "proto/wire.h"
 
-/* Start from zero. */
+/* Initialise with zeros. */
 struct replay_list {
-    struct replay_job *jobs; /* newest first, as the history comes */
+    struct replay_job *jobs; /* newest first, as the broker sends them */
     size_t count, capacity;
-    size_t ungranted;
+    size_t never_granted_count;
 };
 
-/* To the `struct replay_list` that `context` points to. */
+/* `context` points to a struct replay_list. */
 void replay_list_add(void *context, const PB(Lease) *lease);
 
-/* Prints it, oldest first, and frees it. */
-void replay_list_finish(struct replay_list *list);
+/* Prints the oldest job first. */
+void replay_list_print_and_free(struct replay_list *list);

@@ -1,3 +1,4 @@
+/* `gpubroker reserve`: a lease with no program. */
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -34,8 +35,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     }
 }
 
-/* A reservation outlives this process, so one whose id reaches nobody must not stand. */
-static int hand_over(struct channel *channel, const PB(Lease) *lease, bool json)
+/* A reservation outlives this process, so it is released if its id cannot be printed. */
+static int print_reservation(struct channel *channel, const PB(Lease) *lease, bool json)
 {
     signal(SIGPIPE, SIG_IGN);
     int code = EX_OK;
@@ -45,7 +46,7 @@ static int hand_over(struct channel *channel, const PB(Lease) *lease, bool json)
         printf("%" PRIu64 "\n", lease->id);
 
     if (code != EX_OK || fflush(stdout) != 0 || ferror(stdout))
-        abandon_lease(channel, lease);
+        release_unused_lease(channel, lease);
     return code;
 }
 
@@ -63,11 +64,11 @@ int reserve_main(int argc, char **argv)
         return fail(&failure);
 
     PB(Lease) *lease = NULL;
-    int code = request_find_cards(&request);
+    int code = request_restrict_cards(&request);
     if (code == EX_OK)
-        code = obtain_lease(&channel, &request.message, NULL, &lease);
+        code = wait_for_lease(&channel, &request.message, NULL, &lease);
     if (code == EX_OK)
-        code = hand_over(&channel, lease, json);
+        code = print_reservation(&channel, lease, json);
     pb_free(lease);
     channel_close(&channel);
     return code;

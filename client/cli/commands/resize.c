@@ -1,3 +1,4 @@
+/* `gpubroker resize`: changing the size of a granted lease. */
 #include <inttypes.h>
 
 #include "client/cli/base/call.h"
@@ -49,7 +50,7 @@ int resize_main(int argc, char **argv)
     resize.message.bytes = resize.bytes;
     bool json = parse_arguments_and_json(&argp, argc, argv, &resize);
 
-    PB(Lease) *lease = ask("Resize", &resize.message);
+    PB(Lease) *lease = call_broker("Resize", &resize.message);
     int code = EX_OK;
     if (json)
         code = print_json(lease_json(lease));

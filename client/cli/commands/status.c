@@ -1,3 +1,4 @@
+/* `gpubroker status`: the cards, the leases and the queue. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/call.h"
 #include "client/cli/base/errors.h"
@@ -10,17 +11,13 @@
 #include "proto/values/text.h"
 #include "status_hosts.h"
 
-static const struct argp status_argp = {
-    .options = hosts_options,
-    .parser = parse_hosts_option,
-    .doc = "Show the cards, who holds their memory, and who is waiting for it.\v"
-           "FREE is what a new request could get on that card now.\n"
-           "\n"
-           "Examples:\n"
-           "  gpubroker status\n"
-           "  gpubroker status --hosts gpu1,gpu2,gpu3\n"
-           "  gpubroker status --json | jq '.gpus[].available_bytes'",
-};
+static const char doc[] = "Show the cards, who holds their memory, and who is waiting for it.\v"
+                          "FREE is what a new request could get on that card now.\n"
+                          "\n"
+                          "Examples:\n"
+                          "  gpubroker status\n"
+                          "  gpubroker status --hosts gpu1,gpu2,gpu3\n"
+                          "  gpubroker status --json | jq '.gpus[].available_bytes'";
 
 static int print_status(const PB(GetStatusReply) *status)
 {
@@ -37,13 +34,15 @@ static int print_status(const PB(GetStatusReply) *status)
 
 int status_main(int argc, char **argv)
 {
+    struct argp argp = hosts_argp;
+    argp.doc = doc;
     struct hosts hosts = {0};
-    bool json = parse_arguments_and_json(&status_argp, argc, argv, &hosts);
+    bool json = parse_arguments_and_json(&argp, argc, argv, &hosts);
     if (hosts.count)
         return status_on_hosts(&hosts, json);
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    PB(GetStatusReply) *status = ask("GetStatus", &request);
+    PB(GetStatusReply) *status = call_broker("GetStatus", &request);
     int code = json ? print_json(status_json(status)) : print_status(status);
     pb_free(status);
     return code;

@@ -13,44 +13,44 @@ static const struct column columns[] = {
     {"GPU", COLUMN_RIGHT},
     {"USAGE", 0},
     {"FREE", COLUMN_RIGHT},
-    {"TOTAL", COLUMN_RIGHT | COLUMN_SPARE},
+    {"TOTAL", COLUMN_RIGHT | COLUMN_DROPPABLE},
     {"QUEUE", COLUMN_RIGHT | COLUMN_OPTIONAL},
-    {"MODEL", COLUMN_SPARE},
-    {"USERS", COLUMN_OPTIONAL | COLUMN_CUT},
+    {"MODEL", COLUMN_DROPPABLE},
+    {"USERS", COLUMN_OPTIONAL | COLUMN_TRUNCATED},
     {0},
 };
 
-struct room {
+struct freest_card {
     const char *host;
     uint32_t index;
-    uint64_t bytes;
+    uint64_t available_bytes;
 };
 
 static PB(Gpu) read_gpu(const json_t *object)
 {
     PB(Gpu) gpu = PB_INIT(GPU);
-    gpu.index = (uint32_t)reply_count(object, "index");
-    gpu.total_bytes = (uint64_t)reply_count(object, "total_bytes");
-    gpu.leasable_bytes = (uint64_t)reply_count(object, "leasable_bytes");
-    gpu.leased_bytes = (uint64_t)reply_count(object, "leased_bytes");
-    gpu.used_bytes = (uint64_t)reply_count(object, "used_bytes");
-    gpu.context_bytes = (uint64_t)reply_count(object, "context_bytes");
-    gpu.outside_bytes = (uint64_t)reply_count(object, "outside_bytes");
-    gpu.available_bytes = (uint64_t)reply_count(object, "available_bytes");
+    gpu.index = (uint32_t)reply_integer(object, "index");
+    gpu.total_bytes = (uint64_t)reply_integer(object, "total_bytes");
+    gpu.leasable_bytes = (uint64_t)reply_integer(object, "leasable_bytes");
+    gpu.leased_bytes = (uint64_t)reply_integer(object, "leased_bytes");
+    gpu.used_bytes = (uint64_t)reply_integer(object, "used_bytes");
+    gpu.context_bytes = (uint64_t)reply_integer(object, "context_bytes");
+    gpu.outside_bytes = (uint64_t)reply_integer(object, "outside_bytes");
+    gpu.available_bytes = (uint64_t)reply_integer(object, "available_bytes");
     return gpu;
 }
 
-/* Those with a lease on the card, and then those who use it without one. Each is named once. */
-static struct text list_users(const json_t *reply, uint32_t index)
+/* The users with a lease on the card, and then the outsiders' users. Each is named once. */
+static struct text describe_users(const json_t *reply, uint32_t index)
 {
     json_t *users = json_object(), *item, *share;
     size_t i, j;
     json_array_foreach (json_object_get(reply, "leases"), i, item)
         json_array_foreach (json_object_get(item, "gpus"), j, share)
-            if (reply_count(share, "index") == index)
+            if (reply_integer(share, "index") == index)
                 json_object_set(users, reply_text(item, "user"), json_null());
     json_array_foreach (json_object_get(reply, "outsiders"), i, item)
-        if (reply_count(item, "gpu") == index && *reply_text(item, "user"))
+        if (reply_integer(item, "gpu") == index && *reply_text(item, "user"))
             json_object_set(users, reply_text(item, "user"), json_null());
 
     struct text list = {""};
@@ -61,7 +61,7 @@ static struct text list_users(const json_t *reply, uint32_t index)
     return list;
 }
 
-static void add_host(struct table *table, const struct host *host, struct room *most)
+static void add_host(struct table *table, const struct host *host, struct freest_card *freest)
 {
     size_t waiting = json_array_size(json_object_get(host->reply, "queue")), i;
     json_t *object;
@@ -75,47 +75,47 @@ static void add_host(struct table *table, const struct host *host, struct room *
         table_add_text(table, format_size((int64_t)gpu.available_bytes).text);
         table_add_text(table, format_size((int64_t)gpu.total_bytes).text);
         table_add_text(table, format_text("%.0zu", i == 0 ? waiting : 0).text); /* nothing for 0 */
-        table_add_text(table, escaped(without_maker(reply_text(object, "model"))).text);
-        table_add_text(table, list_users(host->reply, gpu.index).text);
+        table_add_text(table, escaped(strip_vendor(reply_text(object, "model"))).text);
+        table_add_text(table, describe_users(host->reply, gpu.index).text);
         if (*reply_text(object, "fault"))
             table_add_note(
                 table, STYLE_RED,
                 format_text("out of service: %s", escaped(reply_text(object, "fault")).text).text);
         if (json_is_true(json_object_get(object, "drained")))
             table_add_note(table, STYLE_YELLOW, "drained");
-        if (gpu.available_bytes > most->bytes)
-            *most = (struct room){host->name, gpu.index, gpu.available_bytes};
+        if (gpu.available_bytes > freest->available_bytes)
+            *freest = (struct freest_card){host->name, gpu.index, gpu.available_bytes};
     }
 }
 
-static void print_room(const struct hosts *hosts)
+static void print_cards(const struct hosts *hosts)
 {
     struct table *table = table_new(columns);
-    struct room most = {0};
+    struct freest_card freest = {0};
     bool answered = false;
     for (size_t i = 0; i < hosts->count; i++) {
-        add_host(table, &hosts->items[i], &most);
+        add_host(table, &hosts->items[i], &freest);
         answered = answered || hosts->items[i].reply;
     }
-    table_finish(table);
+    table_print_and_free(table);
     if (!answered)
         return;
 
     print_wrapped(BAR_COLUMN, STYLE_DIM, "%s", usage_bar_legend(false).text);
     putchar('\n');
-    if (most.host)
-        print_wrapped(0, NULL, "The most room is on %s: %s on GPU %" PRIu32 ".", most.host,
-                      format_size((int64_t)most.bytes).text, most.index);
+    if (freest.host)
+        print_wrapped(0, NULL, "The most room is on %s: %s on GPU %" PRIu32 ".", freest.host,
+                      format_size((int64_t)freest.available_bytes).text, freest.index);
     else
         puts("No card has room now.");
 }
 
 int status_on_hosts(struct hosts *hosts, bool json)
 {
-    hosts_ask(hosts, "status", "", "gpus");
+    hosts_run(hosts, "status", "", "gpus");
     if (json)
         print_json(object_json((const struct member[]){{"hosts", hosts_json(hosts)}, {0}}));
     else
-        print_room(hosts);
+        print_cards(hosts);
     return hosts_finish(hosts);
 }

@@ -1,3 +1,4 @@
+/* `gpubroker usage`: what each user leased and used over a period. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ struct usage_options {
     bool csv;
 };
 
-/* By name, since one person's uid may differ between machines. */
+/* Users are matched by name, since one person's uid may differ between machines. */
 struct account {
     char *user;
     double leased_gib_hours, used_gib_hours;
@@ -82,7 +83,7 @@ static void add_figures(struct account *sum, const struct account *more)
     sum->refusals += more->refusals;
 }
 
-static struct account *account_of(struct accounts *accounts, const char *user)
+static struct account *get_or_add_account(struct accounts *accounts, const char *user)
 {
     for (size_t i = 0; i < accounts->count; i++)
         if (strcmp(accounts->items[i].user, user) == 0)
@@ -93,16 +94,16 @@ static struct account *account_of(struct accounts *accounts, const char *user)
     return &accounts->items[accounts->count++];
 }
 
-static void gather_here(struct accounts *accounts, struct period *period)
+static void gather_from_broker(struct accounts *accounts, struct period *period)
 {
     PB(GetUsageRequest) request = PB_INIT(GET_USAGE_REQUEST);
     request.since_unix_ms = period->since_unix_ms;
     do {
         request.until_unix_ms = period->until_unix_ms;
-        PB(GetUsageReply) *page = ask("GetUsage", &request);
+        PB(GetUsageReply) *page = call_broker("GetUsage", &request);
         for (size_t i = 0; i < page->n_users; i++) {
             const PB(GetUsageReply__User) *user = page->users[i];
-            add_figures(account_of(accounts, user->user),
+            add_figures(get_or_add_account(accounts, user->user),
                         &(struct account){NULL, user->leased_gib_hours, user->used_gib_hours,
                                           (int64_t)user->jobs, (int64_t)user->waits,
                                           (int64_t)user->waited_ms, (int64_t)user->refusals});
@@ -113,7 +114,7 @@ static void gather_here(struct accounts *accounts, struct period *period)
     } while (request.before_id);
 }
 
-/* The period goes as numbers, so that it is the same one in every time zone. */
+/* The period is sent as Unix times, so that it is the same in every time zone. */
 static bool gather_from_hosts(struct accounts *accounts, struct period *period, struct hosts *hosts)
 {
     if (!period->until_unix_ms || period->until_unix_ms > now_unix_ms())
@@ -121,25 +122,25 @@ static bool gather_from_hosts(struct accounts *accounts, struct period *period, 
     char command[96];
     snprintf(command, sizeof(command), "usage --since @%.3f --until @%.3f",
              (double)period->since_unix_ms / SECOND_MS, (double)period->until_unix_ms / SECOND_MS);
-    hosts_ask(hosts, command, "", "users");
+    hosts_run(hosts, command, "", "users");
 
     bool answered = false;
     for (size_t i = 0; i < hosts->count; i++) {
-        size_t place;
+        size_t index;
         json_t *user;
-        json_array_foreach (json_object_get(hosts->items[i].reply, "users"), place, user)
-            add_figures(account_of(accounts, reply_text(user, "user")),
+        json_array_foreach (json_object_get(hosts->items[i].reply, "users"), index, user)
+            add_figures(get_or_add_account(accounts, reply_text(user, "user")),
                         &(struct account){NULL, reply_real(user, "leased_gib_hours"),
                                           reply_real(user, "used_gib_hours"),
-                                          reply_count(user, "jobs"), reply_count(user, "waits"),
-                                          reply_count(user, "waited_ms"),
-                                          reply_count(user, "refusals")});
+                                          reply_integer(user, "jobs"), reply_integer(user, "waits"),
+                                          reply_integer(user, "waited_ms"),
+                                          reply_integer(user, "refusals")});
         answered = answered || hosts->items[i].reply;
     }
     return answered;
 }
 
-static int most_leased_first(const void *left, const void *right)
+static int compare_accounts(const void *left, const void *right)
 {
     const struct account *a = left, *b = right;
     if (a->leased_gib_hours != b->leased_gib_hours)
@@ -153,7 +154,7 @@ static const struct column columns[] = {
     {"USER", 0},
     {"LEASED GiB-h", COLUMN_RIGHT},
     {"USED GiB-h", COLUMN_RIGHT},
-    {"USE", COLUMN_RIGHT | COLUMN_SPARE},
+    {"USE", COLUMN_RIGHT | COLUMN_DROPPABLE},
     {"JOBS", COLUMN_RIGHT},
     {"WAITS", COLUMN_RIGHT},
     {"WAITED", COLUMN_RIGHT},
@@ -175,7 +176,7 @@ static void add_row(struct table *table, const char *name, const struct account 
         table_add_text(table, "-");
     table_add_number(table, account->jobs);
     table_add_number(table, account->waits);
-    table_add_text(table, account->waits ? format_span(0, account->waited_ms).text : "-");
+    table_add_text(table, account->waits ? format_elapsed(0, account->waited_ms).text : "-");
     table_add_number(table, account->refusals);
 }
 
@@ -184,8 +185,8 @@ static void print_heading(const struct usage_options *options)
     size_t answered = 0;
     for (size_t i = 0; i < options->hosts.count; i++)
         answered += options->hosts.items[i].reply != NULL;
-    printf("From %s to %s", format_moment(options->period.since_unix_ms).text,
-           format_moment(options->period.until_unix_ms).text);
+    printf("From %s to %s", format_time(options->period.since_unix_ms).text,
+           format_time(options->period.until_unix_ms).text);
     if (options->hosts.count)
         printf(", on %zu of %zu host%s", answered, options->hosts.count,
                options->hosts.count == 1 ? "" : "s");
@@ -202,7 +203,7 @@ static void print_table(const struct accounts *accounts)
     }
     if (accounts->count > 1)
         add_row(table, "(all)", &total);
-    table_finish(table);
+    table_print_and_free(table);
     if (accounts->count == 0)
         puts("Nobody held or asked for memory.");
 }
@@ -268,9 +269,9 @@ int usage_main(int argc, char **argv)
     if (options.hosts.count)
         answered = gather_from_hosts(&accounts, period, &options.hosts);
     else
-        gather_here(&accounts, period);
+        gather_from_broker(&accounts, period);
     if (accounts.count)
-        qsort(accounts.items, accounts.count, sizeof(*accounts.items), most_leased_first);
+        qsort(accounts.items, accounts.count, sizeof(*accounts.items), compare_accounts);
 
     if (json) {
         print_json(usage_json(&accounts, &options));

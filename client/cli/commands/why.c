@@ -1,3 +1,4 @@
+/* `gpubroker why`: what a request waits for. */
 #include <inttypes.h>
 
 #include "client/cli/base/arguments.h"
@@ -39,18 +40,18 @@ static const struct argp why_argp = {
 
 static void print_forecast(const PB(WhyReply) *why)
 {
-    bool untimed_holder = false;
+    bool holder_has_no_time = false;
     for (size_t i = 0; i < why->n_holders; i++)
-        untimed_holder = untimed_holder || why->holders[i]->time_ms == 0;
+        holder_has_no_time = holder_has_no_time || why->holders[i]->time_ms == 0;
 
     putchar('\n');
     if (why->start_unix_ms >= why->now_unix_ms + SECOND_MS)
         print_wrapped(0, NULL, "It should start in %s, at %s, if all keep to their times.",
-                      format_span(why->now_unix_ms, why->start_unix_ms).text,
-                      format_moment(why->start_unix_ms).text);
+                      format_elapsed(why->now_unix_ms, why->start_unix_ms).text,
+                      format_time(why->start_unix_ms).text);
     else if (why->start_unix_ms)
         print_wrapped(0, NULL, "It should start at any moment.");
-    else if (untimed_holder)
+    else if (holder_has_no_time)
         print_wrapped(0, NULL, "Its start cannot be foretold: not every holder gave a --time.");
     else if (why->n_outsiders > 0)
         print_wrapped(0, NULL,
@@ -64,7 +65,7 @@ static void print_waiting(const PB(WhyReply) *why)
     const PB(Lease) *lease = why->lease;
     print_wrapped(0, NULL, "It is %s in the queue, and has waited %s: %s",
                   format_ordinal(lease->position).text,
-                  format_span(lease->submitted_unix_ms, why->now_unix_ms).text,
+                  format_elapsed(lease->submitted_unix_ms, why->now_unix_ms).text,
                   lease_reason(lease));
     print_leases("Held by", why->holders, why->n_holders, why->now_unix_ms);
     print_outsiders(why->outsiders, why->n_outsiders);
@@ -75,8 +76,8 @@ static void print_granted(const PB(WhyReply) *why)
 {
     const PB(Lease) *lease = why->lease;
     print_wrapped(0, NULL, "It is not waiting: it was granted %s ago, after a wait of %s.",
-                  format_span(lease->granted_unix_ms, why->now_unix_ms).text,
-                  format_span(lease->submitted_unix_ms, lease->granted_unix_ms).text);
+                  format_elapsed(lease->granted_unix_ms, why->now_unix_ms).text,
+                  format_elapsed(lease->submitted_unix_ms, lease->granted_unix_ms).text);
     if (lease->must_stop)
         print_wrapped(0, NULL, "It must stop: %s", lease_reason(lease));
     if (lease->paused)
@@ -85,10 +86,10 @@ static void print_granted(const PB(WhyReply) *why)
         print_wrapped(0, NULL, "It has been %s", escaped(lease->idle->message).text);
 }
 
-static void print_over(const PB(Lease) *lease)
+static void print_ended(const PB(Lease) *lease)
 {
     const char *reason = lease_reason(lease);
-    print_wrapped(0, NULL, "It is over (%s)%s%s", outcome_word(lease->outcome).text,
+    print_wrapped(0, NULL, "It is over (%s)%s%s", outcome_name(lease->outcome).text,
                   *reason ? ": " : ".", reason);
 }
 
@@ -96,14 +97,14 @@ static int print_why(const PB(WhyReply) *why)
 {
     const PB(Lease) *lease = why->lease;
     print_wrapped(0, STYLE_BOLD, "%s's %s %" PRIu64 "%s%s, for %s", escaped(lease->user).text,
-                  kind_word(lease->kind).text, lease->id, *lease->name ? " " : "",
+                  kind_name(lease->kind).text, lease->id, *lease->name ? " " : "",
                   *lease->name ? quoted(lease->name).text : "", format_lease_size(lease).text);
     if (lease->state == PB_ENUM(STATE, WAITING))
         print_waiting(why);
     else if (lease->state == PB_ENUM(STATE, GRANTED))
         print_granted(why);
     else
-        print_over(lease);
+        print_ended(lease);
     return EX_OK;
 }
 
@@ -124,7 +125,7 @@ int why_main(int argc, char **argv)
 {
     PB(WhyRequest) request = PB_INIT(WHY_REQUEST);
     bool json = parse_arguments_and_json(&why_argp, argc, argv, &request);
-    PB(WhyReply) *why = ask("Why", &request);
+    PB(WhyReply) *why = call_broker("Why", &request);
     int code = EX_SOFTWARE;
     if (!why->lease)
         complain("the broker's reply lacks the lease");

@@ -11,10 +11,10 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-#define LEAST_FREE_BYTES (100 * MIB)
+#define MIN_FREE_BYTES (100 * MIB)
 
-/* The channel has one message for all of these. */
-static struct finding look_at_socket(const struct channel *channel, const char *suffix)
+/* The channel reports all of these causes with one message, so they are told apart here. */
+static struct finding inspect_socket(const struct channel *channel, const char *suffix)
 {
     char path[sizeof(channel->path) + sizeof(DESCRIPTOR_SOCKET_SUFFIX)];
     snprintf(path, sizeof(path), "%s%s", channel->path, suffix);
@@ -23,60 +23,64 @@ static struct finding look_at_socket(const struct channel *channel, const char *
     struct stat file;
     bool reachable = stat(path, &file) == 0 && access(path, W_OK) == 0;
     if (!reachable && errno == EACCES)
-        return trouble(VERDICT_FAILED,
-                       "have an admin let every user enter its folders (chmod o+x) and write to it",
-                       "you may not open %s", shown.text);
+        return make_finding(
+            VERDICT_FAILED,
+            "have an admin let every user enter its folders (chmod o+x) and write to it",
+            "you may not open %s", shown.text);
     if (!reachable)
-        return trouble(VERDICT_FAILED,
-                       *suffix ? "in a container, mount the socket's whole folder; otherwise "
-                                 "restart the broker"
-                               : "if no broker runs, `sudo systemctl start gpubrokerd`; if its "
-                                 "socket is elsewhere, "
-                                 "set " SOCKET_VARIABLE,
-                       "%s: %s", shown.text, strerror(errno));
+        return make_finding(VERDICT_FAILED,
+                            *suffix
+                                ? "in a container, mount the socket's whole folder; otherwise "
+                                  "restart the broker"
+                                : "if no broker runs, `sudo systemctl start gpubrokerd`; if its "
+                                  "socket is elsewhere, "
+                                  "set " SOCKET_VARIABLE,
+                            "%s: %s", shown.text, strerror(errno));
     if (!S_ISSOCK(file.st_mode))
-        return trouble(VERDICT_FAILED, "set " SOCKET_VARIABLE " to the broker's socket",
-                       "%s is not a socket", shown.text);
+        return make_finding(VERDICT_FAILED, "set " SOCKET_VARIABLE " to the broker's socket",
+                            "%s is not a socket", shown.text);
 
-    return passed("%s", shown.text);
+    return OK_FINDING("%s", shown.text);
 }
 
-struct finding check_socket(struct patient *patient)
+struct finding check_socket(struct check_context *context)
 {
-    struct channel *channel = &patient->channel;
+    struct channel *channel = &context->channel;
     struct failure failure;
     if (!channel_init(channel, NULL, &failure))
-        return trouble(VERDICT_FAILED, "give the broker a shorter one with --socket", "%s",
-                       failure.problem.text);
-    struct finding finding = look_at_socket(channel, "");
+        return make_finding(VERDICT_FAILED, "give the broker a shorter one with --socket", "%s",
+                            failure.problem.text);
+    struct finding finding = inspect_socket(channel, "");
     if (finding.verdict != VERDICT_OK)
         return finding;
 
-    patient->status = get_status(channel, CALL_DEADLINE_MS, &failure);
-    if (!patient->status)
-        return trouble(VERDICT_FAILED,
-                       READ_THE_LOG ", and then `sudo systemctl restart gpubrokerd`", "%s",
-                       failure.problem.text);
+    context->status = get_status(channel, CALL_DEADLINE_MS, &failure);
+    if (!context->status)
+        return make_finding(VERDICT_FAILED,
+                            READ_THE_LOG ", and then `sudo systemctl restart gpubrokerd`", "%s",
+                            failure.problem.text);
 
-    struct finding second = look_at_socket(channel, DESCRIPTOR_SOCKET_SUFFIX);
-    return second.verdict == VERDICT_OK ? passed("the broker answers at %s", finding.detail.text)
-                                        : second;
+    struct finding descriptor_socket = inspect_socket(channel, DESCRIPTOR_SOCKET_SUFFIX);
+    return descriptor_socket.verdict == VERDICT_OK
+               ? OK_FINDING("the broker answers at %s", finding.detail.text)
+               : descriptor_socket;
 }
 
-struct finding check_versions(struct patient *patient)
+struct finding check_versions(struct check_context *context)
 {
-    if (strcmp(patient->status->version, GPUBROKER_VERSION) == 0)
-        return passed("gpubroker and gpubrokerd are both " GPUBROKER_VERSION);
-    return trouble(VERDICT_WARNING,
-                   "after an upgrade, `sudo systemctl restart gpubrokerd`; otherwise install the "
-                   "broker's version here",
-                   "gpubroker is " GPUBROKER_VERSION ", and gpubrokerd is %s",
-                   escaped(patient->status->version).text);
+    if (strcmp(context->status->version, GPUBROKER_VERSION) == 0)
+        return OK_FINDING("gpubroker and gpubrokerd are both " GPUBROKER_VERSION);
+    return make_finding(
+        VERDICT_WARNING,
+        "after an upgrade, `sudo systemctl restart gpubrokerd`; otherwise install the "
+        "broker's version here",
+        "gpubroker is " GPUBROKER_VERSION ", and gpubrokerd is %s",
+        escaped(context->status->version).text);
 }
 
-struct finding check_cards(struct patient *patient)
+struct finding check_cards(struct check_context *context)
 {
-    const PB(GetStatusReply) *status = patient->status;
+    const PB(GetStatusReply) *status = context->status;
     struct text faults = {""};
     size_t serving = 0, drained = 0, count = status->n_gpus + status->n_skipped_gpus;
     uint64_t available_bytes = 0;
@@ -93,33 +97,36 @@ struct finding check_cards(struct patient *patient)
     }
 
     if (serving && serving == count)
-        return passed("%zu in service, with %s free", count,
-                      format_size((int64_t)available_bytes).text);
-    bool by_choice = drained && serving + drained == count;
-    return trouble(by_choice && serving ? VERDICT_WARNING : VERDICT_FAILED,
-                   by_choice ? "an admin can put a card back with `gpubroker resume GPU`"
-                             : "look at `nvidia-smi` and `sudo dmesg | grep -i xid`; once the card "
-                               "is sound, `gpubroker resume GPU` or restart the broker",
-                   "%zu of %zu in service%s", serving, count, faults.text);
+        return OK_FINDING("%zu in service, with %s free", count,
+                          format_size((int64_t)available_bytes).text);
+    bool only_drained = drained && serving + drained == count;
+    return make_finding(only_drained && serving ? VERDICT_WARNING : VERDICT_FAILED,
+                        only_drained
+                            ? "an admin can put a card back with `gpubroker resume GPU`"
+                            : "look at `nvidia-smi` and `sudo dmesg | grep -i xid`; once the card "
+                              "is sound, `gpubroker resume GPU` or restart the broker",
+                        "%zu of %zu in service%s", serving, count, faults.text);
 }
 
-struct finding check_database(struct patient *patient)
+struct finding check_database(struct check_context *context)
 {
     PB(CheckDatabaseRequest) request = PB_INIT(CHECK_DATABASE_REQUEST);
     PB(CheckDatabaseReply) *reply;
     struct failure failure;
-    if (!channel_call(&patient->channel, "CheckDatabase", &request, &reply, &failure))
-        return trouble(VERDICT_FAILED,
-                       "give its disk room, close any program that has it locked, or put the file "
-                       "back; " READ_THE_LOG,
-                       "%s", failure.problem.text);
+    if (!channel_call(&context->channel, "CheckDatabase", &request, &reply, &failure))
+        return make_finding(
+            VERDICT_FAILED,
+            "give its disk room, close any program that has it locked, or put the file "
+            "back; " READ_THE_LOG,
+            "%s", failure.problem.text);
 
-    struct finding finding = passed(
+    struct finding finding = OK_FINDING(
         "%s can be written: %s, with %s free on its disk", escaped(reply->path).text,
         format_size((int64_t)reply->bytes).text, format_size((int64_t)reply->free_bytes).text);
-    if (reply->free_bytes < LEAST_FREE_BYTES)
-        finding = trouble(VERDICT_WARNING, "make room there: requests are refused once it is full",
-                          "%s", finding.detail.text);
+    if (reply->free_bytes < MIN_FREE_BYTES)
+        finding =
+            make_finding(VERDICT_WARNING, "make room there: requests are refused once it is full",
+                         "%s", finding.detail.text);
     pb_free(reply);
     return finding;
 }

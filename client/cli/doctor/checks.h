@@ -1,4 +1,4 @@
-/* doctor's checks. */
+/* The checks that `gpubroker doctor` runs. */
 #pragma once
 
 #include "client/channel/channel.h"
@@ -6,37 +6,36 @@
 
 #define READ_THE_LOG "see what the broker says in `journalctl -u gpubrokerd`"
 #define INSTALL_AGAIN "install gpubroker again, readable by every user"
-#define TRY_WITH_ROOM \
+#define TRY_WHEN_FREE \
     "try again when `gpubroker status` and `gpubroker quota show` have room for it"
 
-/* The job has room for a context of any size that has been seen. */
+/* The size of the test job: enough for the largest CUDA context that has been seen. */
 #define JOB_BYTES (INT64_C(2) << 30)
 
-/* of_broker.c */
+/* broker_checks.c */
 
-struct patient {
+struct check_context {
     struct channel channel;
-    PB(GetStatusReply) *status; /* once the socket has passed */
+    PB(GetStatusReply) *status; /* set once check_socket() has passed */
     int64_t timeout_ms;
 };
 
-struct finding check_socket(struct patient *patient);
-struct finding check_versions(struct patient *patient);
-struct finding check_cards(struct patient *patient);
-struct finding check_database(struct patient *patient);
+struct finding check_socket(struct check_context *context);
+struct finding check_versions(struct check_context *context);
+struct finding check_cards(struct check_context *context);
+struct finding check_database(struct check_context *context);
 
-/* probe.c: each runs one of the probes below in another process, since a driver may hang or crash.
- */
+/* probe.c: each runs a probe in another process, since a driver may hang or crash. */
 
-struct finding check_driver(struct patient *patient);
-struct finding check_preload(struct patient *patient);
-struct finding check_buffer(struct patient *patient);
-struct finding check_job(struct patient *patient);
+struct finding check_driver(struct check_context *context);
+struct finding check_preload(struct check_context *context);
+struct finding check_buffer(struct check_context *context);
+struct finding check_job(struct check_context *context);
 
-/* The other end: `gpubroker doctor --probe NAME`. */
+/* What that process does: `gpubroker doctor --probe NAME`. */
 _Noreturn void run_probe(const char *name);
 
-/* of_cuda.c */
+/* cuda_probes.c */
 
 struct finding probe_driver(void);
 struct finding probe_buffer(void);

@@ -12,7 +12,7 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-#define OLDEST_DRIVER 11020
+#define MIN_CUDA_VERSION 11020
 #define BLOCK_BYTES (2 * MIB)
 #define INSTALL_DRIVER "install the NVIDIA driver; in a container, start it with `--gpus all`"
 #define CHECK_DRIVER                                                                               \
@@ -32,7 +32,7 @@ static bool record_result(CUresult result, const char *call)
         return true;
     if (CUDA(cuGetErrorName, result, &name) != CUDA_SUCCESS)
         name = "an unknown error";
-    failed_call = trouble(VERDICT_FAILED, CHECK_DRIVER, "%s failed with %s", call, name);
+    failed_call = make_finding(VERDICT_FAILED, CHECK_DRIVER, "%s failed with %s", call, name);
     return false;
 }
 
@@ -40,7 +40,7 @@ static bool start_cuda(void)
 {
     if (load_cuda())
         return TRY_CUDA(cuInit, 0);
-    failed_call = trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
+    failed_call = make_finding(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
     return false;
 }
 
@@ -51,22 +51,22 @@ struct finding probe_driver(void)
     bool ok = start_cuda() && TRY_CUDA(cuDriverGetVersion, &version) &&
               TRY_CUDA(cuDeviceGetCount, &count);
     if (visible && (ok ? count == 0 : last_result == CUDA_ERROR_NO_DEVICE))
-        return trouble(VERDICT_FAILED, "unset it, or name a card in it",
-                       VISIBLE_VARIABLE "=%s allows no card", quoted(visible).text);
+        return make_finding(VERDICT_FAILED, "unset it, or name a card in it",
+                            VISIBLE_VARIABLE "=%s allows no card", quoted(visible).text);
     if (!ok)
         return failed_call;
-    if (version < OLDEST_DRIVER)
-        return trouble(VERDICT_FAILED, "install a driver for CUDA 11.2 or later",
-                       "the driver is for CUDA %d.%d", version / 1000, version % 1000 / 10);
+    if (version < MIN_CUDA_VERSION)
+        return make_finding(VERDICT_FAILED, "install a driver for CUDA 11.2 or later",
+                            "the driver is for CUDA %d.%d", version / 1000, version % 1000 / 10);
 
     if (!load_nvml())
-        return trouble(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
+        return make_finding(VERDICT_FAILED, INSTALL_DRIVER, "%s", escaped(dlerror()).text);
     nvmlReturn_t result = NVML(nvmlInit_v2);
     if (result != NVML_SUCCESS)
-        return trouble(VERDICT_FAILED, CHECK_DRIVER, "NVML does not start: %s",
-                       CALL_OR("it is too old", nvml_library, nvmlErrorString, result));
-    return passed("for CUDA %d.%d, with %d card%s visible", version / 1000, version % 1000 / 10,
-                  count, count == 1 ? "" : "s");
+        return make_finding(VERDICT_FAILED, CHECK_DRIVER, "NVML does not start: %s",
+                            CALL_OR("it is too old", nvml_library, nvmlErrorString, result));
+    return OK_FINDING("for CUDA %d.%d, with %d card%s visible", version / 1000, version % 1000 / 10,
+                      count, count == 1 ? "" : "s");
 }
 
 static bool enter_context(int ordinal)
@@ -85,12 +85,13 @@ static bool write_and_read(CUdeviceptr pointer)
     if (!TRY_CUDA(cuMemcpyHtoD, pointer, written, sizeof(written)) ||
         !TRY_CUDA(cuMemcpyDtoH, read, pointer, sizeof(read)))
         return false;
-    failed_call = trouble(VERDICT_FAILED, "look for faults of the card in `nvidia-smi -q -d ECC`",
-                          "what was written to the card did not read back");
+    failed_call =
+        make_finding(VERDICT_FAILED, "look for faults of the card in `nvidia-smi -q -d ECC`",
+                     "what was written to the card did not read back");
     return memcmp(read, written, sizeof(written)) == 0;
 }
 
-/* The one that was installed with this program. */
+/* Opens the libgpulease that was installed with this program. */
 static void *open_gpulease(void)
 {
     char path[PATH_MAX + 64];
@@ -103,27 +104,27 @@ struct finding probe_buffer(void)
 {
     void *library = open_gpulease();
     if (!library)
-        return trouble(VERDICT_FAILED, INSTALL_AGAIN, "%s", escaped(dlerror()).text);
+        return make_finding(VERDICT_FAILED, INSTALL_AGAIN, "%s", escaped(dlerror()).text);
     __auto_type last_error = LOOK_UP(library, gpulease_last_error);
 
-    gpulease_request want = GPULEASE_REQUEST_INIT;
-    want.bytes = BLOCK_BYTES;
-    want.wait_ms = 0;
-    want.name = "doctor";
+    gpulease_request request = GPULEASE_REQUEST_INIT;
+    request.bytes = BLOCK_BYTES;
+    request.wait_ms = 0;
+    request.name = "doctor";
     gpulease *lease;
-    gpulease_result result = LOOK_UP(library, gpulease_acquire)(&want, &lease);
+    gpulease_result result = LOOK_UP(library, gpulease_acquire)(&request, &lease);
     if (result == GPULEASE_BUSY || result == GPULEASE_OVER_QUOTA || result == GPULEASE_OVER_JOB)
-        return trouble(VERDICT_WARNING, TRY_WITH_ROOM, "not tried: %s", last_error());
+        return make_finding(VERDICT_WARNING, TRY_WHEN_FREE, "not tried: %s", last_error());
     if (result != GPULEASE_OK)
-        return trouble(VERDICT_FAILED, READ_THE_LOG, "%s", last_error());
+        return make_finding(VERDICT_FAILED, READ_THE_LOG, "%s", last_error());
 
     if (!enter_context(LOOK_UP(library, gpulease_device)(lease)) ||
         !write_and_read((uintptr_t)LOOK_UP(library, gpulease_ptr)(lease)))
         return failed_call;
     if (LOOK_UP(library, gpulease_release)(lease) != GPULEASE_OK)
-        return trouble(VERDICT_FAILED, READ_THE_LOG, "%s", last_error());
-    return passed("libgpulease leased %s, wrote, read and released it",
-                  format_size(BLOCK_BYTES).text);
+        return make_finding(VERDICT_FAILED, READ_THE_LOG, "%s", last_error());
+    return OK_FINDING("libgpulease leased %s, wrote, read and released it",
+                      format_size(BLOCK_BYTES).text);
 }
 
 struct finding probe_job(void)
@@ -134,13 +135,13 @@ struct finding probe_job(void)
         !TRY_CUDA(cuMemAlloc, &pointer, BLOCK_BYTES) || !write_and_read(pointer))
         return failed_call;
 
-    /* Asked first, so that a job that is not capped takes nothing that others were promised. */
+    /* The total is checked first, so that a job with no cap takes nothing promised to others. */
     if (total_bytes > JOB_BYTES || TRY_CUDA(cuMemAlloc, &pointer, JOB_BYTES))
-        return trouble(VERDICT_FAILED,
-                       "try without the other libraries in LD_PRELOAD and /etc/ld.so.preload",
-                       "a job of %s is not kept within it", format_size(JOB_BYTES).text);
+        return make_finding(VERDICT_FAILED,
+                            "try without the other libraries in LD_PRELOAD and /etc/ld.so.preload",
+                            "a job of %s is not kept within it", format_size(JOB_BYTES).text);
     if (last_result != CUDA_ERROR_OUT_OF_MEMORY)
         return failed_call;
-    return passed("a job of %s got memory within its lease, and none beyond it",
-                  format_size(JOB_BYTES).text);
+    return OK_FINDING("a job of %s got memory within its lease, and none beyond it",
+                      format_size(JOB_BYTES).text);
 }

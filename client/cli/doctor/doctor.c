@@ -27,11 +27,11 @@ enum {
 };
 
 #define BIT(check) (1u << (check))
-#define FOR_A_LEASE (BIT(DRIVER) | BIT(SOCKET) | BIT(DATABASE))
+#define NEEDED_FOR_LEASE (BIT(DRIVER) | BIT(SOCKET) | BIT(DATABASE))
 
 static const struct check {
     const char *name;
-    struct finding (*run)(struct patient *patient);
+    struct finding (*run)(struct check_context *context);
     unsigned needs; /* the checks that must not have failed */
 } checks[CHECK_COUNT] = {
     [DRIVER] = {"driver", check_driver, 0},
@@ -40,8 +40,8 @@ static const struct check {
     [CARDS] = {"cards", check_cards, BIT(SOCKET)},
     [DATABASE] = {"database", check_database, BIT(SOCKET)},
     [PRELOAD] = {"preload", check_preload, 0},
-    [BUFFER] = {"buffer", check_buffer, FOR_A_LEASE},
-    [JOB] = {"job", check_job, FOR_A_LEASE | BIT(PRELOAD)},
+    [BUFFER] = {"buffer", check_buffer, NEEDED_FOR_LEASE},
+    [JOB] = {"job", check_job, NEEDED_FOR_LEASE | BIT(PRELOAD)},
 };
 
 static const struct {
@@ -51,10 +51,6 @@ static const struct {
     [VERDICT_OK] = {"ok", STYLE_GREEN},
     [VERDICT_WARNING] = {"warning", STYLE_YELLOW},
     [VERDICT_FAILED] = {"failed", STYLE_RED},
-};
-
-struct doctor {
-    struct patient patient;
 };
 
 enum {
@@ -77,11 +73,11 @@ static const char doc[] = "Check that leases work here for you, and say how to f
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-    struct doctor *doctor = state->input;
+    struct check_context *context = state->input;
     switch (key) {
     case KEY_TIMEOUT:
-        doctor->patient.timeout_ms = duration_argument("--timeout", text);
-        if (!doctor->patient.timeout_ms)
+        context->timeout_ms = duration_argument("--timeout", text);
+        if (!context->timeout_ms)
             usage_error(state, "--timeout is 0: give the driver some time, like 1m");
         return 0;
     case KEY_PROBE:
@@ -92,7 +88,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 }
 
 /* The first line of the detail goes beside the verdict, and the rest under it. */
-static void print_beside(const char *line, struct line_tag tag, void *context)
+static void print_labelled_line(const char *line, struct line_tag tag, void *context)
 {
     const char **label = context;
     (void)tag;
@@ -109,12 +105,12 @@ static void print_finding(const char *name, const struct finding *finding)
              coloured ? STYLE_PLAIN : "", name);
 
     const char *label = text;
-    divert_lines(print_beside, &label);
+    redirect_lines(print_labelled_line, &label);
     print_wrapped(DETAIL_COLUMN, NULL, "%s", finding->detail.text);
-    divert_lines(NULL, NULL);
+    redirect_lines(NULL, NULL);
     if (*finding->fix.text)
         print_wrapped(DETAIL_COLUMN, STYLE_BOLD, "Fix: %s", finding->fix.text);
-    fflush(stdout); /* The next may take a while. */
+    fflush(stdout); /* The next check may take a while. */
 }
 
 static json_t *finding_json(const char *name, const struct finding *finding)
@@ -132,16 +128,16 @@ static json_t *finding_json(const char *name, const struct finding *finding)
 int doctor_main(int argc, char **argv)
 {
     static const struct argp argp = {.options = options, .parser = parse_option, .doc = doc};
-    struct doctor doctor = {.patient = {.channel.fd = -1, .timeout_ms = DEFAULT_TIMEOUT_MS}};
-    bool json = parse_arguments_and_json(&argp, argc, argv, &doctor);
+    struct check_context context = {.channel.fd = -1, .timeout_ms = DEFAULT_TIMEOUT_MS};
+    bool json = parse_arguments_and_json(&argp, argc, argv, &context);
 
     json_t *findings = json_array();
     unsigned failed = 0;
     for (int i = 0; i < CHECK_COUNT; i++) {
         unsigned missing = checks[i].needs & failed;
-        struct finding finding = missing ? trouble(VERDICT_SKIPPED, "", "it needs the %s",
-                                                   checks[__builtin_ctz(missing)].name)
-                                         : checks[i].run(&doctor.patient);
+        struct finding finding = missing ? make_finding(VERDICT_SKIPPED, "", "it needs the %s",
+                                                        checks[__builtin_ctz(missing)].name)
+                                         : checks[i].run(&context);
         failed |= finding.verdict == VERDICT_FAILED ? BIT(i) : 0;
         if (json)
             append_json(findings, finding_json(checks[i].name, &finding));
@@ -152,7 +148,7 @@ int doctor_main(int argc, char **argv)
         print_json(object_json((const struct member[]){{"checks", json_incref(findings)}, {0}}));
 
     json_decref(findings);
-    pb_free(doctor.patient.status);
-    channel_close(&doctor.patient.channel);
+    pb_free(context.status);
+    channel_close(&context.channel);
     return failed & BIT(SOCKET) ? EX_UNAVAILABLE : failed ? EX_SOFTWARE : EX_OK;
 }

@@ -1,7 +1,7 @@
 /* What one of doctor's checks found. */
 #pragma once
 
-#include "proto/values/problem.h"
+#include "proto/values/text.h"
 
 enum verdict {
     VERDICT_SKIPPED,
@@ -13,11 +13,11 @@ enum verdict {
 /* Both texts are safe to print. */
 struct finding {
     enum verdict verdict;
-    struct problem detail, fix;
+    struct text detail, fix;
 };
 
-struct finding passed(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* `fix` says what to do about it. */
-struct finding trouble(enum verdict verdict, const char *fix, const char *format, ...)
+/* `fix` tells the user what to do, or is "". */
+struct finding make_finding(enum verdict verdict, const char *fix, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+#define OK_FINDING(...) make_finding(VERDICT_OK, "", __VA_ARGS__)

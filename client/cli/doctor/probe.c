@@ -1,4 +1,4 @@
-/* A probe is this program again. It prints its finding as three lines: verdict, detail and fix. */
+/* A probe is another run of this program. It prints three lines: verdict, detail and fix. */
 #include <inttypes.h>
 #include <limits.h>
 #include <link.h>
@@ -17,10 +17,10 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-#define MARK "finding "
+#define FINDING_PREFIX "finding "
 #define PARENT_VARIABLE "GPUBROKER_PROBE_PARENT"
 
-static void announce_parenthood(void)
+static void export_parent_pid(void)
 {
     char pid[16];
     snprintf(pid, sizeof(pid), "%d", getpid());
@@ -29,8 +29,8 @@ static void announce_parenthood(void)
 
 /* In the probe */
 
-/* So that one that hangs keeps no lease. The parent may have gone already. */
-static void end_with_parent(void)
+/* So that a probe that hangs keeps no lease. The parent may have exited already. */
+static void exit_with_parent(void)
 {
     const char *parent = getenv(PARENT_VARIABLE);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -38,20 +38,20 @@ static void end_with_parent(void)
         _exit(EX_SOFTWARE);
 }
 
-static int take_preload(struct dl_phdr_info *library, size_t size, void *finding)
+static int match_preload_library(struct dl_phdr_info *library, size_t size, void *finding)
 {
     (void)size;
     if (!strstr(library->dlpi_name, PRELOAD_LIBRARY))
         return 0;
-    *(struct finding *)finding = passed("%s loads", escaped(library->dlpi_name).text);
+    *(struct finding *)finding = OK_FINDING("%s loads", escaped(library->dlpi_name).text);
     return 1;
 }
 
 static struct finding probe_preloaded(void)
 {
     struct finding finding =
-        trouble(VERDICT_FAILED, INSTALL_AGAIN, "the loader will not take " PRELOAD_LIBRARY);
-    dl_iterate_phdr(take_preload, &finding);
+        make_finding(VERDICT_FAILED, INSTALL_AGAIN, "the loader will not take " PRELOAD_LIBRARY);
+    dl_iterate_phdr(match_preload_library, &finding);
     return finding;
 }
 
@@ -59,20 +59,22 @@ static struct finding probe_preload(void)
 {
     struct failure failure;
     if (!export_preload(&failure))
-        return trouble(VERDICT_FAILED, INSTALL_AGAIN, "%s", failure.problem.text);
+        return make_finding(VERDICT_FAILED, INSTALL_AGAIN, "%s", failure.problem.text);
     execl(own_path(), "gpubroker", "doctor", "--probe=preloaded", NULL);
-    return trouble(VERDICT_FAILED, INSTALL_AGAIN, "cannot run %s: %m", escaped(own_path()).text);
+    return make_finding(VERDICT_FAILED, INSTALL_AGAIN, "cannot run %s: %m",
+                        escaped(own_path()).text);
 }
 
-/* By way of a probe, so that `run` too ends with the doctor. */
+/* `run` is started from a probe, so that it too exits with the doctor. */
 static struct finding probe_run(void)
 {
     char size[32];
     snprintf(size, sizeof(size), "--mem=%" PRId64 "M", JOB_BYTES / MIB);
-    announce_parenthood();
+    export_parent_pid();
     execl(own_path(), "gpubroker", "run", size, "--no-wait", "--name=doctor", "--", own_path(),
           "doctor", "--probe=job", NULL);
-    return trouble(VERDICT_FAILED, INSTALL_AGAIN, "cannot run %s: %m", escaped(own_path()).text);
+    return make_finding(VERDICT_FAILED, INSTALL_AGAIN, "cannot run %s: %m",
+                        escaped(own_path()).text);
 }
 
 void run_probe(const char *name)
@@ -84,12 +86,13 @@ void run_probe(const char *name)
         {"driver", probe_driver}, {"preload", probe_preload}, {"preloaded", probe_preloaded},
         {"buffer", probe_buffer}, {"run", probe_run},         {"job", probe_job},
     };
-    end_with_parent();
+    exit_with_parent();
     for (size_t i = 0; i < sizeof(probes) / sizeof(*probes); i++) {
         if (strcmp(probes[i].name, name) != 0)
             continue;
         struct finding finding = probes[i].probe();
-        printf(MARK "%d\n%s\n%s\n", finding.verdict, finding.detail.text, finding.fix.text);
+        printf(FINDING_PREFIX "%d\n%s\n%s\n", finding.verdict, finding.detail.text,
+               finding.fix.text);
         fflush(stdout);
         _exit(finding.verdict == VERDICT_FAILED ? EX_SOFTWARE : EX_OK);
     }
@@ -100,71 +103,74 @@ void run_probe(const char *name)
 
 static bool read_finding(char *output, struct finding *finding)
 {
-    char *rest = strstr(output, MARK);
+    char *rest = strstr(output, FINDING_PREFIX);
     const char *verdict = strsep(&rest, "\n"), *detail = strsep(&rest, "\n");
     const char *fix = strsep(&rest, "\n");
     if (fix)
-        *finding = trouble((enum verdict)(strtol(verdict + strlen(MARK), NULL, 10) & 3), fix, "%s",
-                           detail);
+        *finding =
+            make_finding((enum verdict)(strtol(verdict + strlen(FINDING_PREFIX), NULL, 10) & 3),
+                         fix, "%s", detail);
     return fix;
 }
 
-/* What ended with no finding: `run` without a lease, or a crash. */
-static struct finding read_ending(const struct child *child, const char *fix)
+/* For a probe that printed no finding: `run` got no lease, or something crashed. */
+static struct finding describe_exit(const struct child *child, const char *fix)
 {
-    struct shown_text words = escaped(child_last_words(child).text);
+    struct shown_text message = escaped(child_last_message(child).text);
     if (child->code == EX_TEMPFAIL || child->code == EX_NOPERM)
-        return trouble(VERDICT_WARNING, TRY_WITH_ROOM, "not tried: %s", words.text);
+        return make_finding(VERDICT_WARNING, TRY_WHEN_FREE, "not tried: %s", message.text);
     if (child->code > 128)
-        return trouble(VERDICT_FAILED, fix, "it crashed: %s", strsignal(child->code - 128));
-    return trouble(VERDICT_FAILED, fix, "%s",
-                   *words.text ? words.text : "it ended, and said nothing");
+        return make_finding(VERDICT_FAILED, fix, "it crashed: %s", strsignal(child->code - 128));
+    return make_finding(VERDICT_FAILED, fix, "%s",
+                        *message.text ? message.text : "it ended, and said nothing");
 }
 
-static struct finding examine(const struct patient *patient, const char *probe, const char *fix)
+static struct finding run_in_probe(const struct check_context *context, const char *probe,
+                                   const char *fix)
 {
     const char *argv[] = {"gpubroker", "doctor", "--probe", probe, NULL};
     struct child child;
     struct problem problem;
-    announce_parenthood();
+    export_parent_pid();
     if (!child_start(&child, argv, "", 0, &problem))
-        return trouble(VERDICT_FAILED, "mount /proc, and check `ulimit -u`", "%s", problem.text);
+        return make_finding(VERDICT_FAILED, "mount /proc, and check `ulimit -u`", "%s",
+                            problem.text);
 
-    int64_t give_up_ms = monotonic_ms() + patient->timeout_ms;
-    while (!child_reap(&child) && monotonic_ms() < give_up_ms)
-        await_children(give_up_ms);
+    int64_t deadline_ms = monotonic_ms() + context->timeout_ms;
+    while (!child_reap(&child) && monotonic_ms() < deadline_ms)
+        wait_for_children(deadline_ms);
 
     struct finding finding;
     if (child.pid) {
-        child_abandon(&child);
+        child_kill(&child);
         finding =
-            trouble(VERDICT_FAILED,
-                    "if `nvidia-smi` hangs too, so does the driver: look at `sudo dmesg`, and "
-                    "reboot; if it is only slow, give a longer --timeout",
-                    "no answer in %s", format_duration(patient->timeout_ms).text);
+            make_finding(VERDICT_FAILED,
+                         "if `nvidia-smi` hangs too, so does the driver: look at `sudo dmesg`, and "
+                         "reboot; if it is only slow, give a longer --timeout",
+                         "no answer in %s", format_duration(context->timeout_ms).text);
     } else if (!read_finding(child.output, &finding)) {
-        finding = read_ending(&child, fix);
+        finding = describe_exit(&child, fix);
     }
     child_free(&child);
     return finding;
 }
 
-struct finding check_driver(struct patient *patient)
+struct finding check_driver(struct check_context *context)
 {
-    return examine(patient, "driver", "install the NVIDIA driver again");
+    return run_in_probe(context, "driver", "install the NVIDIA driver again");
 }
 
-struct finding check_preload(struct patient *patient)
+struct finding check_preload(struct check_context *context)
 {
-    return examine(patient, "preload", INSTALL_AGAIN);
+    return run_in_probe(context, "preload", INSTALL_AGAIN);
 }
 
-struct finding check_buffer(struct patient *patient)
+struct finding check_buffer(struct check_context *context)
 {
-    return examine(patient, "buffer", READ_THE_LOG);
+    return run_in_probe(context, "buffer", READ_THE_LOG);
 }
 
-struct finding check_job(struct patient *patient)
+struct finding check_job(struct check_context *context)
 {
-    return examine(patient, "run", READ_THE_LOG);
+    return run_in_probe(context, "run", READ_THE_LOG);
 }

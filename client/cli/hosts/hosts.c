@@ -10,12 +10,12 @@
 #include "proto/values/units.h"
 
 #define SEPARATORS ", \t\r\n"
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:/%+"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:/%+"
 #define DEFAULT_TIMEOUT_MS (20 * SECOND_MS)
 
 enum {
-    MOST_AT_ONCE = 64,
-    MOST_NAME_BYTES = 300,
+    MAX_PARALLEL = 64,
+    MAX_HOST_NAME_BYTES = 300,
     COMMAND_NOT_FOUND = 127,
 };
 
@@ -26,14 +26,14 @@ enum {
     KEY_TIMEOUT,
 };
 
-/* ssh puts the name into the user's ProxyCommand as it is, and a shell reads that. */
+/* ssh inserts the name unquoted into the user's ProxyCommand, which a shell runs. */
 static void check_name(const char *name)
 {
     if (*name == '-' || strstr(name, "@-") || strstr(name, "/-"))
         exit(fail_input("--hosts: %s would be taken for an option: put ssh's options in "
                         "~/.ssh/config",
                         quoted(name).text));
-    if (name[strspn(name, NAME_LETTERS)] || strlen(name) > MOST_NAME_BYTES)
+    if (name[strspn(name, NAME_CHARACTERS)] || strlen(name) > MAX_HOST_NAME_BYTES)
         exit(fail_input("--hosts: %s is not a host's name: write each out, as HOST, USER@HOST or "
                         "ssh://HOST:PORT, with commas between",
                         quoted(name).text));
@@ -49,7 +49,7 @@ static void add_host(struct hosts *hosts, const char *name)
     hosts->items[hosts->count++] = (struct host){.name = or_exit(strdup(name))};
 }
 
-error_t parse_hosts_option(int key, char *text, struct argp_state *state)
+static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct hosts *hosts = state->input;
     switch (key) {
@@ -74,22 +74,22 @@ error_t parse_hosts_option(int key, char *text, struct argp_state *state)
     }
 }
 
-const struct argp_option hosts_options[] = {
+static const struct argp_option options[] = {
     {"hosts", KEY_HOSTS, "A,B,C", 0, "On these machines, over your own ssh", 0},
     {"timeout", KEY_TIMEOUT, "TIME", 0, "How long each of them may take (default 20s)", 0},
     {0},
 };
 
-const struct argp hosts_argp = {.options = hosts_options, .parser = parse_hosts_option};
+const struct argp hosts_argp = {.options = options, .parser = parse_option};
 
-/* Asking */
+/* Running */
 
-struct errand {
+struct session {
     struct child child;
-    int64_t give_up_ms;
+    int64_t deadline_ms;
 };
 
-/* A login script may print something before it, or after. */
+/* A login script may print something before the JSON, or after it. */
 static json_t *find_reply(const char *output, const char *list_key)
 {
     const char *start = strstr(output, "{\n  \"");
@@ -100,30 +100,32 @@ static json_t *find_reply(const char *output, const char *list_key)
     return NULL;
 }
 
-static void hear(struct host *host, const struct child *child, const char *list_key)
+static void read_result(struct host *host, const struct child *child, const char *list_key)
 {
-    struct shown_text words = escaped(child_last_words(child).text);
-    bool ours = child->code >= EX__BASE && child->code <= EX__MAX;
+    struct shown_text message = escaped(child_last_message(child).text);
+    bool is_our_exit_code = child->code >= EX__BASE && child->code <= EX__MAX;
     host->reply = child->code == EX_OK ? find_reply(child->output, list_key) : NULL;
-    host->code = host->reply ? EX_OK : ours ? child->code : EX_UNAVAILABLE;
+    host->code = host->reply ? EX_OK : is_our_exit_code ? child->code : EX_UNAVAILABLE;
 
     if (child->code == EX_OK && !host->reply)
-        problem_set(&host->trouble, "what it printed is not gpubroker's answer");
+        problem_set(&host->error, "what it printed is not gpubroker's answer");
     else if (child->code == COMMAND_NOT_FOUND)
-        problem_set(&host->trouble,
-                    "gpubroker is not on the PATH that ssh gives a command there (%s)", words.text);
-    else if (child->code != EX_OK && *words.text)
-        problem_set(&host->trouble, "%s", words.text);
+        problem_set(&host->error,
+                    "gpubroker is not on the PATH that ssh gives a command there (%s)",
+                    message.text);
+    else if (child->code != EX_OK && *message.text)
+        problem_set(&host->error, "%s", message.text);
     else if (child->code != EX_OK)
-        problem_set(&host->trouble, "ssh ended with status %d, and said nothing", child->code);
+        problem_set(&host->error, "ssh ended with status %d, and said nothing", child->code);
 
     /* ssh does not tell a connection that was never made from one that was lost. */
-    host->unsure = !host->reply && !ours && child->code != COMMAND_NOT_FOUND;
+    host->may_have_run = !host->reply && !is_our_exit_code && child->code != COMMAND_NOT_FOUND;
 }
 
-static bool start(struct host *host, struct errand *errand, const char *command, const char *input)
+static bool start_ssh(struct host *host, struct session *session, const char *command,
+                      const char *input)
 {
-    /* In batch mode, since several could not ask for passwords at once. */
+    /* Batch mode, since several sessions cannot ask for passwords at once. */
     const char *argv[] = {"ssh",
                           "-T",
                           "-oBatchMode=yes",
@@ -134,50 +136,50 @@ static bool start(struct host *host, struct errand *errand, const char *command,
                           command,
                           NULL};
     host->code = EX_UNAVAILABLE;
-    return child_start(&errand->child, argv, input, CHILD_SEARCH_PATH, &host->trouble);
+    return child_start(&session->child, argv, input, CHILD_SEARCH_PATH, &host->error);
 }
 
-/* Whether it has just come to an end. */
-static bool attend(struct host *host, struct errand *errand, const char *list_key,
-                   int64_t timeout_ms)
+/* Returns whether the session ended in this call. */
+static bool reap_or_time_out(struct host *host, struct session *session, const char *list_key,
+                             int64_t timeout_ms)
 {
-    if (child_reap(&errand->child)) {
-        hear(host, &errand->child, list_key);
-    } else if (errand->child.pid && monotonic_ms() >= errand->give_up_ms) {
-        child_abandon(&errand->child);
-        problem_set(&host->trouble, "no answer in %s", format_duration(timeout_ms).text);
-        host->unsure = true;
+    if (child_reap(&session->child)) {
+        read_result(host, &session->child, list_key);
+    } else if (session->child.pid && monotonic_ms() >= session->deadline_ms) {
+        child_kill(&session->child);
+        problem_set(&host->error, "no answer in %s", format_duration(timeout_ms).text);
+        host->may_have_run = true;
     } else {
         return false;
     }
-    child_free(&errand->child);
+    child_free(&session->child);
     return true;
 }
 
-void hosts_ask(struct hosts *hosts, const char *command, const char *input, const char *list_key)
+void hosts_run(struct hosts *hosts, const char *command, const char *input, const char *list_key)
 {
     char line[256];
     snprintf(line, sizeof(line), "gpubroker %s --json", command);
     int64_t timeout_ms = hosts->timeout_ms ? hosts->timeout_ms : DEFAULT_TIMEOUT_MS;
-    struct errand *errands = or_exit(calloc(hosts->count, sizeof(*errands)));
+    struct session *sessions = or_exit(calloc(hosts->count, sizeof(*sessions)));
 
     for (size_t started = 0, running = 0; started < hosts->count || running;) {
-        for (; started < hosts->count && running < MOST_AT_ONCE; started++) {
-            errands[started].give_up_ms = monotonic_ms() + timeout_ms;
-            running += start(&hosts->items[started], &errands[started], line, input);
+        for (; started < hosts->count && running < MAX_PARALLEL; started++) {
+            sessions[started].deadline_ms = monotonic_ms() + timeout_ms;
+            running += start_ssh(&hosts->items[started], &sessions[started], line, input);
         }
         for (size_t i = 0; i < started; i++)
-            if (errands[i].child.pid) {
-                await_children(errands[i].give_up_ms); /* the oldest, and so the next to be due */
+            if (sessions[i].child.pid) {
+                wait_for_children(sessions[i].deadline_ms); /* the oldest session times out first */
                 break;
             }
         for (size_t i = 0; i < started; i++)
-            running -= attend(&hosts->items[i], &errands[i], list_key, timeout_ms);
+            running -= reap_or_time_out(&hosts->items[i], &sessions[i], list_key, timeout_ms);
     }
-    free(errands);
+    free(sessions);
 }
 
-/* Telling */
+/* Results */
 
 json_t *hosts_json(const struct hosts *hosts)
 {
@@ -185,7 +187,7 @@ json_t *hosts_json(const struct hosts *hosts)
     for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
         const struct member members[] = {
             {"host", text_json(host->name)},
-            {"error", optional_text_json(host->trouble.text)},
+            {"error", optional_text_json(host->error.text)},
             {"reply", host->reply ? json_incref(host->reply) : json_null()},
             {0},
         };
@@ -200,7 +202,7 @@ int hosts_finish(struct hosts *hosts)
     fflush(stdout);
     for (struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
         if (!host->reply)
-            complain("%s: %s", host->name, host->trouble.text);
+            complain("%s: %s", host->name, host->error.text);
         code = code ? code : host->code;
         json_decref(host->reply);
         free(host->name);
@@ -215,7 +217,7 @@ const char *reply_text(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-int64_t reply_count(const json_t *object, const char *key)
+int64_t reply_integer(const json_t *object, const char *key)
 {
     int64_t count = json_integer_value(json_object_get(object, key));
     return count > 0 && count <= MAX_BYTES ? count : 0;

@@ -9,16 +9,16 @@ void print_csv_text(const char *text)
 {
     struct shown_text shown = escaped(text);
     char first = text[strspn(text, " ")];
-    /* What would be taken for a formula, or for a number or a date, gets a leading apostrophe. */
-    bool marked = first && strchr("=+-@\t\r.0123456789", first);
-    /* Some spreadsheets part cells at a semicolon, and what follows one would start a new cell. */
-    bool quotes = marked || strpbrk(shown.text, "\",; ");
+    /* An apostrophe keeps a spreadsheet from reading the text as a formula, number or date. */
+    bool needs_apostrophe = first && strchr("=+-@\t\r.0123456789", first);
+    /* Some spreadsheets also split cells at a semicolon. */
+    bool needs_quotes = needs_apostrophe || strpbrk(shown.text, "\",; ");
 
-    printf("%s%s", quotes ? "\"" : "", marked ? "'" : "");
+    printf("%s%s", needs_quotes ? "\"" : "", needs_apostrophe ? "'" : "");
     for (const char *letter = shown.text; *letter; letter++) {
         if (*letter == '"')
             putchar('"');
         putchar(*letter);
     }
-    printf("%s", quotes ? "\"" : "");
+    printf("%s", needs_quotes ? "\"" : "");
 }

@@ -3,8 +3,5 @@
 
 #define CSV_ROW_END "\r\n"
 
-/*
- * One cell on stdout, which a spreadsheet takes as text and not as a formula. It is escaped as for
- * a terminal, where it may well be printed.
- */
+/* Prints one cell, so that a spreadsheet reads it as text. It is escaped for a terminal too. */
 void print_csv_text(const char *text);

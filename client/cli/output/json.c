@@ -44,7 +44,7 @@ void append_json(json_t *array, json_t *value)
 
 int print_json(json_t *value)
 {
-    /* ASCII, so that no name can steer the terminal on which the JSON is read. */
+    /* ASCII only, so that no user's text can send control sequences to a terminal. */
     char *text = or_exit(json_dumps(value, JSON_INDENT(2) | JSON_ENSURE_ASCII));
     puts(text);
     free(text);

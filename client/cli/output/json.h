@@ -9,15 +9,15 @@ struct member {
     json_t *value;
 };
 
-/* Takes over the values. `members` ends with an empty one. */
+/* Takes ownership of the values. `members` ends with an empty member. */
 json_t *object_json(const struct member *members);
 
-/* Adds more in the same way, and returns `object`. */
+/* Adds members in the same way, and returns `object`. */
 json_t *extend_json(json_t *object, const struct member *members);
 
 json_t *unsigned_json(uint64_t value);
 
-/* The text as it is, or escaped if it is not UTF-8, as a user's name need not be. */
+/* Text that is not UTF-8, as a user's name may not be, is escaped. */
 json_t *text_json(const char *text);
 
 /* null for "". */
@@ -26,7 +26,7 @@ json_t *optional_text_json(const char *text);
 /* null for 0. */
 json_t *optional_integer_json(int64_t value);
 
-/* Appends `value` to `array`, which takes it over. */
+/* `array` takes ownership of `value`. */
 void append_json(json_t *array, json_t *value);
 
 /* Prints `value` on stdout and frees it. Returns the exit code. */

@@ -20,7 +20,7 @@ enum {
 
 struct note {
     struct line_tag tag;
-    const char *style; /* that of its first part */
+    const char *style; /* the style of the note's first part */
     char text[2048];
 };
 
@@ -29,7 +29,7 @@ struct table {
     size_t column_count;
     struct libscols_table *cells; /* each line's user data is its note, if it has one */
     struct libscols_line *row;
-    size_t filled; /* of the row's cells */
+    size_t next_cell;
 };
 
 static struct libscols_column *column_at(const struct table *table, size_t index)
@@ -50,7 +50,7 @@ struct table *table_new(const struct column *columns)
     table->cells = or_exit(scols_new_table());
     scols_table_set_column_separator(table->cells, GAP);
     scols_table_enable_colors(table->cells, terminal_has_colour());
-    /* Cells come escaped, and its own escaping would spoil their backslashes. */
+    /* Cells are already escaped, and libsmartcols would escape their backslashes again. */
     scols_table_enable_noencoding(table->cells, true);
     scols_table_set_termforce(table->cells, SCOLS_TERMFORCE_NEVER);
 
@@ -67,10 +67,10 @@ struct table *table_new(const struct column *columns)
 void table_add_row(struct table *table)
 {
     table->row = or_exit(scols_table_new_line(table->cells, NULL));
-    table->filled = 0;
+    table->next_cell = 0;
 }
 
-static struct note *row_note(struct table *table)
+static struct note *get_or_add_note(struct table *table)
 {
     if (!table->row)
         table_add_row(table);
@@ -82,16 +82,16 @@ static struct note *row_note(struct table *table)
 void table_add_tagged_row(struct table *table, struct line_tag tag)
 {
     table_add_row(table);
-    row_note(table)->tag = tag;
+    get_or_add_note(table)->tag = tag;
 }
 
 void table_add_text(struct table *table, const char *text)
 {
-    size_t column = table->filled++;
+    size_t column = table->next_cell++;
     if (!*text)
         return;
     set_column_flags(table, column, 0);
-    scols_line_refer_data(table->row, column, displayable(text));
+    scols_line_refer_data(table->row, column, make_displayable(text));
 }
 
 void table_add_number(struct table *table, int64_t number)
@@ -101,12 +101,12 @@ void table_add_number(struct table *table, int64_t number)
 
 void table_style_cell(struct table *table, const char *style)
 {
-    scols_cell_set_color(scols_line_get_cell(table->row, table->filled - 1), style);
+    scols_cell_set_color(scols_line_get_cell(table->row, table->next_cell - 1), style);
 }
 
 void table_add_note(struct table *table, const char *style, const char *text)
 {
-    struct note *note = row_note(table);
+    struct note *note = get_or_add_note(table);
     if (!*note->text)
         note->style = style;
     APPEND_TEXT(note->text, "%s%s", *note->text ? "; " : "", text);
@@ -137,11 +137,12 @@ static void fit_to_terminal(struct table *table, size_t available)
     for (size_t i = 0; i <= last; i++)
         width += column_width(table, i);
     width -= strlen(GAP);
-    if (table->columns[last].flags & COLUMN_CUT && column_width(table, last) > LEAST_CUT_WIDTH)
+    if (table->columns[last].flags & COLUMN_TRUNCATED &&
+        column_width(table, last) > LEAST_CUT_WIDTH)
         cuttable = column_width(table, last) - LEAST_CUT_WIDTH;
 
     for (size_t i = 0; i < last && width - cuttable > available; i++) {
-        if (table->columns[i].flags & COLUMN_SPARE) {
+        if (table->columns[i].flags & COLUMN_DROPPABLE) {
             width -= column_width(table, i);
             set_column_flags(table, i, SCOLS_FL_HIDDEN);
         }
@@ -190,7 +191,7 @@ static void print_with_notes(struct table *table)
     free(text);
 }
 
-void table_finish(struct table *table)
+void table_print_and_free(struct table *table)
 {
     if (table->row && terminal_columns() != SIZE_MAX)
         fit_to_terminal(table, terminal_columns());

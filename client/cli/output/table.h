@@ -6,9 +6,9 @@
 
 enum {
     COLUMN_RIGHT = 1 << 0,
-    COLUMN_OPTIONAL = 1 << 1, /* left out when all its cells are empty */
-    COLUMN_SPARE = 1 << 2,    /* left out, from the left, while the terminal is too narrow */
-    COLUMN_CUT = 1 << 3,      /* shortened when it still is; for the last column only */
+    COLUMN_OPTIONAL = 1 << 1,  /* left out when all its cells are empty */
+    COLUMN_DROPPABLE = 1 << 2, /* left out, leftmost first, while the terminal is too narrow */
+    COLUMN_TRUNCATED = 1 << 3, /* cut if that is not enough; for the last column only */
 };
 
 struct column {
@@ -18,21 +18,21 @@ struct column {
 
 struct table;
 
-/* `columns` ends with an empty one, and must outlast the table. */
+/* `columns` ends with an empty column, and must outlive the table. */
 struct table *table_new(const struct column *columns);
 
 void table_add_row(struct table *table);
 void table_add_tagged_row(struct table *table, struct line_tag tag);
 
-/* Fills the row's next cell. Users' text must have been through escaped(), here and in a note. */
+/* These fill the row's next cell. Pass users' text through escaped() first, for a note too. */
 void table_add_text(struct table *table, const char *text);
 void table_add_number(struct table *table, int64_t number);
 
-/* One of terminal.h's styles, for the cell that was filled last. */
+/* Gives one of terminal.h's styles to the cell that was filled last. */
 void table_style_cell(struct table *table, const char *style);
 
-/* A sentence under the row, for what is too long for a cell. A second is joined to the first. */
+/* Adds a sentence under the row. A row's notes are joined with semicolons. */
 void table_add_note(struct table *table, const char *style, const char *text);
 
-/* Prints the table, unless it has no rows, and frees it. */
-void table_finish(struct table *table);
+/* A table with no rows prints nothing. */
+void table_print_and_free(struct table *table);

@@ -13,8 +13,8 @@
 #include "client/cli/base/errors.h"
 
 enum {
-    USUAL_COLUMNS = 80,
-    FEWEST_COLUMNS = 40,
+    DEFAULT_COLUMNS = 80,
+    MIN_COLUMNS = 40,
 };
 
 size_t terminal_columns(void)
@@ -23,15 +23,15 @@ size_t terminal_columns(void)
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0)
         return SIZE_MAX;
     if (size.ws_col == 0)
-        return USUAL_COLUMNS;
-    return size.ws_col < FEWEST_COLUMNS ? FEWEST_COLUMNS : size.ws_col;
+        return DEFAULT_COLUMNS;
+    return size.ws_col < MIN_COLUMNS ? MIN_COLUMNS : size.ws_col;
 }
 
 bool terminal_has_colour(void)
 {
-    const char *refused = getenv("NO_COLOR");
+    const char *no_colour = getenv("NO_COLOR");
     const char *type = getenv("TERM");
-    return !(refused && *refused) && type && strcmp(type, "dumb") != 0 && isatty(STDOUT_FILENO);
+    return !(no_colour && *no_colour) && type && strcmp(type, "dumb") != 0 && isatty(STDOUT_FILENO);
 }
 
 bool terminal_has_utf8(void)
@@ -54,7 +54,7 @@ static struct character first_character(const char *text)
     return (struct character){bytes, wcwidth(code)};
 }
 
-char *displayable(const char *text)
+char *make_displayable(const char *text)
 {
     char *copy = or_exit(malloc(4 * strlen(text) + 1));
     char *out = copy;
@@ -93,20 +93,21 @@ size_t bytes_that_fit(const char *text, size_t columns)
 }
 
 static struct {
-    void (*take)(const char *line, struct line_tag tag, void *context);
+    void (*sink)(const char *line, struct line_tag tag, void *context);
     void *context;
     struct line_tag tag;
-} diversion;
+} redirection;
 
-void divert_lines(void (*take)(const char *line, struct line_tag tag, void *context), void *context)
+void redirect_lines(void (*sink)(const char *line, struct line_tag tag, void *context),
+                    void *context)
 {
-    diversion.take = take;
-    diversion.context = context;
+    redirection.sink = sink;
+    redirection.context = context;
 }
 
 void tag_lines(struct line_tag tag)
 {
-    diversion.tag = tag;
+    redirection.tag = tag;
 }
 
 void print_line(const char *format, ...)
@@ -116,8 +117,8 @@ void print_line(const char *format, ...)
     va_start(arguments, format);
     line = or_exit(vasprintf(&line, format, arguments) < 0 ? NULL : line);
     va_end(arguments);
-    if (diversion.take)
-        diversion.take(line, diversion.tag, diversion.context);
+    if (redirection.sink)
+        redirection.sink(line, redirection.tag, redirection.context);
     else
         puts(line);
     free(line);
@@ -140,10 +141,10 @@ void print_wrapped(int indent, const char *style, const char *format, ...)
     va_end(arguments);
 
     bool styled = style && terminal_has_colour();
-    size_t room = terminal_columns() - (size_t)indent;
-    char *text = displayable(raw);
+    size_t width = terminal_columns() - (size_t)indent;
+    char *text = make_displayable(raw);
     for (const char *rest = text; *rest;) {
-        size_t length = bytes_that_fit(rest, room);
+        size_t length = bytes_that_fit(rest, width);
         const char *space = rest[length] ? memrchr(rest, ' ', length + 1) : NULL;
         if (space)
             length = (size_t)(space - rest);

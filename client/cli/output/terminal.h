@@ -1,4 +1,4 @@
-/* What stdout can show: how wide it is, which characters, and whether in colour. */
+/* Printing lines within what stdout can show: its width, its characters and its colours. */
 #pragma once
 
 #include <stdbool.h>
@@ -21,7 +21,7 @@ bool terminal_has_colour(void);
 bool terminal_has_utf8(void);
 
 /* A copy, to be freed, with \xNN for each byte that the locale cannot show. */
-char *displayable(const char *text);
+char *make_displayable(const char *text);
 
 /* The columns that displayable text takes. */
 size_t text_width(const char *text);
@@ -41,22 +41,22 @@ struct line_tag {
     uint64_t id;
 };
 
-/* From now on, what this file prints goes to `take`, a line at a time, and not to stdout. */
-void divert_lines(void (*take)(const char *line, struct line_tag tag, void *context),
-                  void *context);
+/* Sends each line that the functions below print to `sink`. NULL sends them to stdout again. */
+void redirect_lines(void (*sink)(const char *line, struct line_tag tag, void *context),
+                    void *context);
 
-/* For the lines that follow. */
+/* Sets the tag of the lines that follow. */
 void tag_lines(struct line_tag tag);
 
-/* Displayable text and styles, with no newline. */
+/* Prints displayable text and styles, and adds a newline. */
 void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* After a blank line. */
+/* Prints a blank line first. */
 void print_title(const char *title);
 
 /*
- * One line, broken between words where the terminal is too narrow. `style` may be NULL. Users' text
- * among the arguments must have been through escaped().
+ * Prints one line, wrapped between words if the terminal is too narrow. `style` may be NULL. Pass
+ * users' text through escaped() first.
  */
 void print_wrapped(int indent, const char *style, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

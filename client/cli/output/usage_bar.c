@@ -20,34 +20,34 @@ const char *bar_symbol(int part)
     return terminal_has_utf8() ? parts[part].utf8 : parts[part].ascii;
 }
 
-/* One cell at a time goes to the part that is furthest short of its due. */
-static void apportion(const uint64_t bytes[BAR_PARTS], int cell_count, int cells[BAR_PARTS])
+/* Each cell in turn goes to the part that is furthest below its exact proportion. */
+static void distribute_cells(const uint64_t bytes[BAR_PARTS], int cell_count, int cells[BAR_PARTS])
 {
     int64_t total_bytes = 0;
-    int left = cell_count;
+    int cells_left = cell_count;
     for (int part = 0; part < BAR_PARTS; part++) {
         total_bytes += (int64_t)bytes[part];
         cells[part] = bytes[part] > 0;
-        left -= cells[part];
+        cells_left -= cells[part];
     }
-    for (; left > 0 && total_bytes > 0; left--) {
-        int neediest = 0;
-        int64_t most = INT64_MIN;
+    for (; cells_left > 0 && total_bytes > 0; cells_left--) {
+        int chosen = 0;
+        int64_t max_shortfall = INT64_MIN;
         for (int part = 0; part < BAR_PARTS; part++) {
             int64_t shortfall = (int64_t)bytes[part] * cell_count - cells[part] * total_bytes;
-            if (shortfall > most) {
-                most = shortfall;
-                neediest = part;
+            if (shortfall > max_shortfall) {
+                max_shortfall = shortfall;
+                chosen = part;
             }
         }
-        cells[neediest]++;
+        cells[chosen]++;
     }
 }
 
 struct bar_text bar_of(const uint64_t bytes[BAR_PARTS], int cell_count, bool coloured)
 {
     int cells[BAR_PARTS];
-    apportion(bytes, cell_count, cells);
+    distribute_cells(bytes, cell_count, cells);
 
     struct bar_text bar = {""};
     char *out = bar.text;

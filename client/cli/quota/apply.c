@@ -1,3 +1,4 @@
+/* `quota apply`: replacing every policy with those in a file. */
 #include <stdlib.h>
 
 #include "apply_hosts.h"
@@ -79,7 +80,7 @@ int quota_apply_main(int argc, char **argv)
     }
 
     PB(ChangeQuotasRequest) request = PB_INIT(CHANGE_QUOTAS_REQUEST);
-    request.set = policy_rules(policies.items, policies.count, &request.n_set);
+    request.set = policies_to_rules(policies.items, policies.count, &request.n_set);
     request.replace = true;
     request.dry_run = options.dry_run;
     int code = change_quotas(&request, json);

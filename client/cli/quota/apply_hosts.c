@@ -14,7 +14,7 @@ static const struct column columns[] = {
 
 static void add_value(struct table *table, const struct field *field, const json_t *value)
 {
-    if (json_is_integer(value) && (json_integer_value(value) >= 0 || field->least < 0))
+    if (json_is_integer(value) && (json_integer_value(value) >= 0 || field->min < 0))
         table_add_text(table, format_value(field, json_integer_value(value)).text);
     else
         table_add_text(table, json_is_string(value) ? escaped(json_string_value(value)).text : "-");
@@ -36,7 +36,7 @@ static void print_outcome(const struct host *host, bool dry_run)
 {
     json_t *changes = json_object_get(host->reply, "changes"), *change;
     size_t count = json_array_size(changes), i;
-    if (!host->reply && host->unsure && !dry_run)
+    if (!host->reply && host->may_have_run && !dry_run)
         print_wrapped(0, STYLE_RED, "%s: no answer, so apply it again to be sure", host->name);
     else if (!host->reply)
         print_wrapped(0, STYLE_RED, "%s: %s", host->name, dry_run ? "failed" : "not applied");
@@ -51,16 +51,16 @@ static void print_outcome(const struct host *host, bool dry_run)
         for (const struct field *field = fields; field < fields + FIELD_COUNT; field++)
             if (strcmp(field->json_key, reply_text(change, "field")) == 0)
                 add_change(table, field, change);
-    table_finish(table);
+    table_print_and_free(table);
 }
 
-/* Each host has read it as its standard input, and says so of a line that is wrong. */
-static void name_the_file(struct problem *trouble, const char *path)
+/* A host read the file from stdin, so its error names stdin and not the user's file. */
+static void restore_file_name(struct problem *error, const char *path)
 {
     struct shown_text input = textfile_name("-");
-    struct problem said = *trouble;
-    if (strncmp(said.text, input.text, strlen(input.text)) == 0)
-        problem_set(trouble, "%s%s", textfile_name(path).text, said.text + strlen(input.text));
+    struct problem original = *error;
+    if (strncmp(original.text, input.text, strlen(input.text)) == 0)
+        problem_set(error, "%s%s", textfile_name(path).text, original.text + strlen(input.text));
 }
 
 int apply_on_hosts(struct hosts *hosts, const char *path, bool dry_run, bool json)
@@ -69,11 +69,11 @@ int apply_on_hosts(struct hosts *hosts, const char *path, bool dry_run, bool jso
     char *text = textfile_read(path, &problem);
     if (!text)
         exit(fail_input("%s", problem.text));
-    hosts_ask(hosts, dry_run ? "quota apply - --dry-run" : "quota apply -", text, "changes");
+    hosts_run(hosts, dry_run ? "quota apply - --dry-run" : "quota apply -", text, "changes");
     free(text);
 
     for (size_t i = 0; i < hosts->count; i++)
-        name_the_file(&hosts->items[i].trouble, path);
+        restore_file_name(&hosts->items[i].error, path);
     if (json)
         print_json(object_json((const struct member[]){{"hosts", hosts_json(hosts)}, {0}}));
     for (size_t i = 0; !json && i < hosts->count; i++) {

@@ -44,7 +44,7 @@ static void print_changes(const PB(QuotaChanges) *changes, bool with_authors)
         const PB(QuotaChanges__Change) *change = changes->changes[i];
         const struct field *field = field_by_id(change->field);
         table_add_row(table);
-        table_add_text(table, with_authors ? format_moment(change->unix_ms).text : "");
+        table_add_text(table, with_authors ? format_time(change->unix_ms).text : "");
         table_add_text(table, with_authors ? escaped(change->by_user).text : "");
         table_add_text(table, describe_subject(change->subject).text);
         table_add_text(table, field->key);
@@ -53,7 +53,7 @@ static void print_changes(const PB(QuotaChanges) *changes, bool with_authors)
         table_add_text(table,
                        change->after_case ? format_value(field, change->new_value).text : "-");
     }
-    table_finish(table);
+    table_print_and_free(table);
 }
 
 static json_t *change_json(const PB(QuotaChanges__Change) *change, bool with_author)
@@ -87,7 +87,7 @@ static json_t *changes_json(const PB(QuotaChanges) *changes, bool with_authors)
 
 int change_quotas(const PB(ChangeQuotasRequest) *request, bool json)
 {
-    PB(QuotaChanges) *changes = ask("ChangeQuotas", request);
+    PB(QuotaChanges) *changes = call_broker("ChangeQuotas", request);
     size_t count = changes->n_changes;
     if (json) {
         const struct member outcome[] = {{"dry_run", json_boolean(request->dry_run)}, {0}};
@@ -109,7 +109,7 @@ int quota_history_main(int argc, char **argv)
     request.limit = DEFAULT_HISTORY_ROWS;
     bool json = parse_arguments_and_json(&history_argp, argc, argv, &request);
 
-    PB(QuotaChanges) *changes = ask("GetQuotaHistory", &request);
+    PB(QuotaChanges) *changes = call_broker("GetQuotaHistory", &request);
     if (json)
         print_json(changes_json(changes, true));
     else if (changes->n_changes == 0)

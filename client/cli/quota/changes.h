@@ -1,4 +1,4 @@
-/* Changes to the policies, as they are made and as they were recorded. */
+/* Changing the policies, and showing the changes. */
 #pragma once
 
 #include <stdbool.h>

@@ -12,7 +12,7 @@
 
 enum {
     KEY_DEFAULT = FIRST_LONG_KEY,
-    KEY_FIRST_FIELD, /* and so on, in the order of `fields` */
+    KEY_FIRST_FIELD, /* the other fields follow, in the order of `fields` */
 };
 
 struct edit {
@@ -38,7 +38,7 @@ static const char unset_doc[] =
     "  gpubroker quota unset alice\n"
     "  gpubroker quota unset @vision --group-mem";
 
-static void choose_subject(struct argp_state *state, PB(Subject) *subject, const char *text)
+static void set_subject(struct argp_state *state, PB(Subject) *subject, const char *text)
 {
     struct problem problem;
     if (subject->scope != PB_ENUM(SCOPE, UNSPECIFIED))
@@ -51,7 +51,7 @@ static void choose_subject(struct argp_state *state, PB(Subject) *subject, const
 }
 
 /* `text` is NULL for `unset`. */
-static void choose_field(struct policy *policy, size_t index, const char *text)
+static void set_field(struct policy *policy, size_t index, const char *text)
 {
     const struct field *field = &fields[index];
     struct setting *setting = &policy->settings[index];
@@ -82,7 +82,7 @@ static error_t parse_edit(int key, char *text, struct argp_state *state)
     switch (key) {
     case KEY_DEFAULT:
     case ARGP_KEY_ARG:
-        choose_subject(state, &policy->subject, text);
+        set_subject(state, &policy->subject, text);
         return 0;
     case ARGP_KEY_END:
         check_edit(state, policy);
@@ -90,12 +90,12 @@ static error_t parse_edit(int key, char *text, struct argp_state *state)
     default:
         if (key < KEY_FIRST_FIELD || key >= KEY_FIRST_FIELD + FIELD_COUNT)
             return ARGP_ERR_UNKNOWN;
-        choose_field(policy, (size_t)(key - KEY_FIRST_FIELD), text);
+        set_field(policy, (size_t)(key - KEY_FIRST_FIELD), text);
         return 0;
     }
 }
 
-static struct edit read_edit(int argc, char **argv, const char *doc, bool with_values)
+static struct edit parse_edit_arguments(int argc, char **argv, const char *doc, bool with_values)
 {
     static const char *const placeholders[] = {
         [TYPE_SIZE] = "SIZE", [TYPE_TIME] = "TIME", [TYPE_NUMBER] = "N"};
@@ -107,7 +107,7 @@ static struct edit read_edit(int argc, char **argv, const char *doc, bool with_v
         options[i] = (struct argp_option){.name = fields[i].option,
                                           .key = KEY_FIRST_FIELD + i,
                                           .arg = with_values ? placeholders[fields[i].type] : NULL,
-                                          .doc = fields[i].meaning,
+                                          .doc = fields[i].help,
                                           .group = i + 1};
 
     const struct argp argp = {
@@ -119,9 +119,9 @@ static struct edit read_edit(int argc, char **argv, const char *doc, bool with_v
 
 int quota_set_main(int argc, char **argv)
 {
-    struct edit edit = read_edit(argc, argv, set_doc, true);
+    struct edit edit = parse_edit_arguments(argc, argv, set_doc, true);
     PB(ChangeQuotasRequest) request = PB_INIT(CHANGE_QUOTAS_REQUEST);
-    request.set = policy_rules(&edit.policy, 1, &request.n_set);
+    request.set = policies_to_rules(&edit.policy, 1, &request.n_set);
     int code = request.n_set > 0
                    ? change_quotas(&request, edit.json)
                    : fail_input("say what to set, as in --mem 40G (see '%s --help')", argv[0]);
@@ -131,9 +131,9 @@ int quota_set_main(int argc, char **argv)
 
 int quota_unset_main(int argc, char **argv)
 {
-    struct edit edit = read_edit(argc, argv, unset_doc, false);
+    struct edit edit = parse_edit_arguments(argc, argv, unset_doc, false);
     PB(ChangeQuotasRequest) request = PB_INIT(CHANGE_QUOTAS_REQUEST);
-    request.unset = policy_rules(&edit.policy, 1, &request.n_unset);
+    request.unset = policies_to_rules(&edit.policy, 1, &request.n_unset);
 
     PB(Rule) everything = PB_INIT(RULE);
     everything.subject = &edit.policy.subject;

@@ -66,7 +66,7 @@ static bool parse_limit(const struct field *field, const char *text, int64_t *va
                 problem_set(problem, "no job fits in a time of %s: write one like 12h",
                             quoted(text).text));
     default:
-        return parse_integer(text, field->least, field->most, value, problem);
+        return parse_integer(text, field->min, field->max, value, problem);
     }
 }
 

@@ -17,8 +17,8 @@ struct field {
     const char *key;    /* in a file and a table */
     const char *option; /* without its dashes */
     const char *json_key;
-    int64_t least, most; /* for a number */
-    const char *meaning;
+    int64_t min, max; /* for a number */
+    const char *help;
 };
 
 enum {
@@ -28,8 +28,7 @@ enum {
 /* In the order of their ids, which start at 1. */
 extern const struct field fields[FIELD_COUNT];
 
-/* Exits if a newer broker names a field that is unknown here, since leaving it out would lose it.
- */
+/* Exits on a field that only a newer broker knows, since an export without it would lose it. */
 const struct field *field_by_id(PB(Field) id);
 
 const struct field *field_by_key(const char *key, struct problem *problem);

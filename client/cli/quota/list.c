@@ -49,7 +49,7 @@ static void print_policy_table(const struct policies *policies)
             table_add_text(
                 table, settings[j].is_set ? format_value(&fields[j], settings[j].value).text : "-");
     }
-    table_finish(table);
+    table_print_and_free(table);
 }
 
 static json_t *policy_json(const struct policy *policy)

@@ -34,7 +34,7 @@ bool check_field_applies(const struct field *field, const PB(Subject) *subject,
 struct policies fetch_policies(void)
 {
     PB(ListQuotasRequest) request = PB_INIT(LIST_QUOTAS_REQUEST);
-    PB(ListQuotasReply) *reply = ask("ListQuotas", &request);
+    PB(ListQuotasReply) *reply = call_broker("ListQuotas", &request);
 
     struct policies policies = {0};
     for (size_t i = 0; i < reply->n_rules; i++) {
@@ -46,11 +46,11 @@ struct policies fetch_policies(void)
     return policies;
 }
 
-PB(Rule) **policy_rules(struct policy *policies, size_t policy_count, size_t *rule_count)
+PB(Rule) **policies_to_rules(struct policy *policies, size_t policy_count, size_t *rule_count)
 {
-    size_t most = policy_count * FIELD_COUNT;
-    PB(Rule) **pointers = or_exit(calloc(most + 1, sizeof(void *) + sizeof(PB(Rule))));
-    PB(Rule) *rule = (void *)(pointers + most);
+    size_t max_count = policy_count * FIELD_COUNT;
+    PB(Rule) **pointers = or_exit(calloc(max_count + 1, sizeof(void *) + sizeof(PB(Rule))));
+    PB(Rule) *rule = (void *)(pointers + max_count);
 
     *rule_count = 0;
     for (struct policy *policy = policies; policy < policies + policy_count; policy++) {

@@ -1,4 +1,4 @@
-/* The broker's rules, gathered by whom they are for. */
+/* Policies: the broker's rules, grouped by the user or group that they are for. */
 #pragma once
 
 #include "field.h"
@@ -14,21 +14,21 @@ struct policy {
     struct setting settings[FIELD_COUNT]; /* in the order of `fields` */
 };
 
-/* Start from zero, and free() `items` at the end. */
+/* Initialise with zeros, and free() `items` at the end. */
 struct policies {
     struct policy *items;
     size_t count, capacity;
 };
 
-/* Adds an empty one if there is none. The pointer is good until the next call. */
+/* Adds an empty policy if the subject has none. The pointer is valid until the next call. */
 struct policy *policy_for(struct policies *policies, const PB(Subject) *subject);
 
 /* Whether this kind of subject can have the field. */
 bool check_field_applies(const struct field *field, const PB(Subject) *subject,
                          struct problem *problem);
 
-/* Asks the broker for all of them. */
+/* Asks the broker for every policy. */
 struct policies fetch_policies(void);
 
 /* A rule for each setting, in one block for free(). They point into `policies`. */
-PB(Rule) **policy_rules(struct policy *policies, size_t policy_count, size_t *rule_count);
+PB(Rule) **policies_to_rules(struct policy *policies, size_t policy_count, size_t *rule_count);

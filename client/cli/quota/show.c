@@ -1,3 +1,4 @@
+/* `quota show`: one user's limits, and how much of each is in use. */
 #include <stdlib.h>
 
 #include "client/cli/base/arguments.h"
@@ -41,7 +42,8 @@ static const struct argp show_argp = {
 };
 
 static const struct column limit_columns[] = {
-    {"FIELD", 0}, {"LIMIT", COLUMN_RIGHT}, {"IN USE", COLUMN_RIGHT}, {"FROM", COLUMN_CUT}, {0},
+    {"FIELD", 0}, {"LIMIT", COLUMN_RIGHT}, {"IN USE", COLUMN_RIGHT}, {"FROM", COLUMN_TRUNCATED},
+    {0},
 };
 
 static bool is_countable(const struct field *field)
@@ -75,7 +77,7 @@ static int print_quota(const PB(GetQuotaReply) *quota)
     struct table *table = table_new(limit_columns);
     for (size_t i = 0; i < quota->n_limits; i++)
         add_limit(table, quota->limits[i]);
-    table_finish(table);
+    table_print_and_free(table);
 
     if (quota->outside_bytes) {
         putchar('\n');
@@ -119,7 +121,7 @@ int quota_show_main(int argc, char **argv)
     PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
     bool json = parse_arguments_and_json(&show_argp, argc, argv, &request);
 
-    PB(GetQuotaReply) *quota = ask("GetQuota", &request);
+    PB(GetQuotaReply) *quota = call_broker("GetQuota", &request);
     int code = json ? print_json(quota_json(quota)) : print_quota(quota);
     pb_free(quota);
     return code;

@@ -18,7 +18,7 @@ struct account {
 };
 
 /* By `name`, or by `id` if that is NULL. */
-static struct account look_up(PB(Scope) scope, const char *name, uint32_t id)
+static struct account look_up_account(PB(Scope) scope, const char *name, uint32_t id)
 {
     errno = 0;
     if (scope == PB_ENUM(SCOPE, GROUP)) {
@@ -30,12 +30,12 @@ static struct account look_up(PB(Scope) scope, const char *name, uint32_t id)
 }
 
 /* NSS modules differ in what they leave in errno when there is simply no such name. */
-static bool look_up_failed(void)
+static bool is_look_up_error(void)
 {
     return errno != 0 && errno != ENOENT && errno != ESRCH && errno != EBADF && errno != EPERM;
 }
 
-static const char *scope_word(PB(Scope) scope)
+static const char *scope_name(PB(Scope) scope)
 {
     if (scope == PB_ENUM(SCOPE, DEFAULT))
         return "default";
@@ -49,17 +49,17 @@ PB(Subject) default_subject(void)
     return subject;
 }
 
-static bool unknown_name(PB(Scope) scope, const char *name, struct problem *problem)
+static bool fail_unknown_name(PB(Scope) scope, const char *name, struct problem *problem)
 {
     bool is_user = scope == PB_ENUM(SCOPE, USER);
-    if (is_user && look_up(PB_ENUM(SCOPE, GROUP), name, 0).name)
+    if (is_user && look_up_account(PB_ENUM(SCOPE, GROUP), name, 0).name)
         return problem_set(problem, "unknown user %s: for the group of that name, write @%s",
                            quoted(name).text, escaped(name).text);
     if (is_user && strcasecmp(name, "default") == 0)
         return problem_set(
             problem, "unknown user %s: the default policy is --default, or [default] in a file",
             quoted(name).text);
-    return problem_set(problem, "unknown %s %s: check the name with 'getent %s'", scope_word(scope),
+    return problem_set(problem, "unknown %s %s: check the name with 'getent %s'", scope_name(scope),
                        quoted(name).text, is_user ? "passwd" : "group");
 }
 
@@ -69,23 +69,23 @@ bool resolve_subject(PB(Scope) scope, const char *name, PB(Subject) *subject,
     *subject = default_subject();
     subject->scope = scope;
 
-    /* The name goes first, as for chown: some sites' names are numbers. */
-    struct account account = *name == '+' ? (struct account){0} : look_up(scope, name, 0);
+    /* A name wins over an id, as in chown: some sites' names are numbers. */
+    struct account account = *name == '+' ? (struct account){0} : look_up_account(scope, name, 0);
     if (account.name) {
         subject->id = account.id;
         return true;
     }
-    if (*name != '+' && look_up_failed())
-        return problem_set(problem, "cannot look up the %s %s: %s", scope_word(scope),
+    if (*name != '+' && is_look_up_error())
+        return problem_set(problem, "cannot look up the %s %s: %s", scope_name(scope),
                            quoted(name).text, strerror(errno));
 
     int64_t id;
     if (!parse_integer(name, 0, MAX_ID, &id, problem))
-        return *name == '+' ? false : unknown_name(scope, name, problem);
+        return *name == '+' ? false : fail_unknown_name(scope, name, problem);
     subject->id = (uint32_t)id;
-    return *name == '+' || look_up(scope, NULL, subject->id).name ||
+    return *name == '+' || look_up_account(scope, NULL, subject->id).name ||
            problem_set(problem, "no %s has the id %" PRId64 ": to use it anyway, write +%" PRId64,
-                       scope_word(scope), id, id);
+                       scope_name(scope), id, id);
 }
 
 bool parse_subject(const char *text, PB(Subject) *subject, struct problem *problem)
@@ -94,8 +94,8 @@ bool parse_subject(const char *text, PB(Subject) *subject, struct problem *probl
                         : resolve_subject(PB_ENUM(SCOPE, USER), text, subject, problem);
 }
 
-/* Whether a file's header would give it back unchanged. Windows domains add blanks and a '\'. */
-static bool survives_a_file(const char *name)
+/* Whether the name reads back unchanged from a header. It may have a '\' or inner blanks. */
+static bool is_valid_in_header(const char *name)
 {
     struct shown_text plain;
     size_t length = strlen(name);
@@ -110,10 +110,10 @@ static bool survives_a_file(const char *name)
 struct shown_text subject_name(const PB(Subject) *subject)
 {
     struct shown_text name;
-    struct account account = look_up(subject->scope, NULL, subject->id);
-    if (account.name && survives_a_file(account.name)) {
+    struct account account = look_up_account(subject->scope, NULL, subject->id);
+    if (account.name && is_valid_in_header(account.name)) {
         snprintf(name.text, sizeof(name.text), "%s", account.name);
-        account = look_up(subject->scope, name.text, 0);
+        account = look_up_account(subject->scope, name.text, 0);
         if (account.name && account.id == subject->id)
             return name;
     }
@@ -125,7 +125,7 @@ struct shown_text describe_subject(const PB(Subject) *subject)
 {
     struct shown_text description = {"default"};
     if (subject->scope != PB_ENUM(SCOPE, DEFAULT))
-        snprintf(description.text, sizeof(description.text), "%s %s", scope_word(subject->scope),
+        snprintf(description.text, sizeof(description.text), "%s %s", scope_name(subject->scope),
                  subject_name(subject).text);
     return description;
 }
@@ -133,9 +133,9 @@ struct shown_text describe_subject(const PB(Subject) *subject)
 json_t *subject_json(const PB(Subject) *subject)
 {
     bool has_id = subject && subject->scope != PB_ENUM(SCOPE, DEFAULT);
-    const char *name = has_id ? look_up(subject->scope, NULL, subject->id).name : NULL;
+    const char *name = has_id ? look_up_account(subject->scope, NULL, subject->id).name : NULL;
     const struct member members[] = {
-        {"scope", json_string(subject ? scope_word(subject->scope) : "built_in")},
+        {"scope", json_string(subject ? scope_name(subject->scope) : "built_in")},
         {"name", name ? text_json(name) : json_null()},
         {"id", has_id ? json_integer(subject->id) : json_null()},
         {0},

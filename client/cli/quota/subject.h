@@ -14,12 +14,11 @@ bool resolve_subject(PB(Scope) scope, const char *name, PB(Subject) *subject,
 /* USER or @GROUP. */
 bool parse_subject(const char *text, PB(Subject) *subject, struct problem *problem);
 
-/* What resolve_subject() takes back to this user or group, also from a file: a name, or else +ID.
- */
+/* A name, or else +ID, that resolve_subject() maps back to this subject, also from a file. */
 struct shown_text subject_name(const PB(Subject) *subject);
 
 /* "default", "user alice" or "group lab", safe to print. */
 struct shown_text describe_subject(const PB(Subject) *subject);
 
-/* A new object with "scope", "name" and "id". NULL stands for what is built in. */
+/* A new object with "scope", "name" and "id". A NULL subject means the built-in default. */
 json_t *subject_json(const PB(Subject) *subject);

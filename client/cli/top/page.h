@@ -1,23 +1,23 @@
-/* All that `top` has to show, as lines, and the cursor's place among them. It draws nothing. */
+/* The lines that `top` shows, and the cursor's place among them. Nothing here uses the terminal. */
 #pragma once
 
 #include "client/cli/output/terminal.h"
 #include "proto/wire.h"
 
-enum order {
-    ORDER_SIZE,
-    ORDER_USED,
-    ORDER_AGE,
-    ORDER_USER,
-    ORDER_GPU,
-    ORDER_COUNT
+enum sort_key {
+    SORT_SIZE,
+    SORT_USED,
+    SORT_AGE,
+    SORT_USER,
+    SORT_GPU,
+    SORT_KEY_COUNT
 };
 
 /* As parse_choice() takes them. */
-#define ORDER_NAMES "size|used|age|user|gpu"
+#define SORT_KEY_NAMES "size|used|age|user|gpu"
 
-struct choices {
-    enum order order;
+struct view_options {
+    enum sort_key sort_key;
     bool mine;
 };
 
@@ -26,28 +26,28 @@ struct line {
     struct line_tag tag;
 };
 
-/* Start from zero. */
+/* Initialise with zeros. */
 struct page {
     struct line *lines;
     int count, capacity;
     int height;
-    int pinned; /* the first lines, which never scroll: the cards, unless there are too many */
-    int first;  /* the line that is shown after those */
-    int cursor; /* the first line of the row that it is on, or -1 if there is none */
-    bool moved; /* it then follows its row, and otherwise stays at the top */
+    int pinned; /* how many lines never scroll: the cards, unless there are too many */
+    int first;  /* the first line that is shown after the pinned ones */
+    int cursor; /* the first line of the selected row, or -1 */
+    bool moved; /* once moved, the cursor follows its row; until then it stays at the top */
 };
 
 /* Replaces the lines, for a window of `height`. */
-void page_compose(struct page *page, const PB(GetStatusReply) *status, struct choices choices,
-                  int height);
+void page_build(struct page *page, const PB(GetStatusReply) *status, struct view_options view,
+                int height);
 void page_free(struct page *page);
 
-const char *order_name(enum order order);
+const char *sort_key_name(enum sort_key sort_key);
 
-/* To the next row that is at least so many lines down, or up if negative, or else to the last. */
+/* Moves the cursor down by at least `lines`, or up if negative, or as far as it can go. */
 void page_move(struct page *page, int lines);
 
-/* To the first row of the next table, or back to the top. */
+/* Moves the cursor to the first row of the next table, or back to the top. */
 void page_next_table(struct page *page);
 
 /* What that row of the window shows, or NULL. A table that is scrolled keeps its header. */

@@ -10,46 +10,46 @@
 static struct {
     int fd;
     int interval_ms;
-} asker;
+} poller;
 
-static void *keep_asking(void *unused)
+static void *poll_broker(void *unused)
 {
     struct channel channel;
-    struct news news = {0};
-    bool usable = channel_init(&channel, NULL, &news.failure);
+    struct status_update update = {0};
+    bool usable = channel_init(&channel, NULL, &update.failure);
     for (;;) {
-        news.status = usable ? get_status(&channel, CALL_DEADLINE_MS, &news.failure) : NULL;
-        if (send(asker.fd, &news, sizeof(news), MSG_NOSIGNAL) < 0)
+        update.status = usable ? get_status(&channel, CALL_DEADLINE_MS, &update.failure) : NULL;
+        if (send(poller.fd, &update, sizeof(update), MSG_NOSIGNAL) < 0)
             return unused;
 
-        char nudge;
-        if (poll(&(struct pollfd){.fd = asker.fd, .events = POLLIN}, 1, asker.interval_ms) > 0)
-            recv(asker.fd, &nudge, 1, 0);
+        char byte;
+        if (poll(&(struct pollfd){.fd = poller.fd, .events = POLLIN}, 1, poller.interval_ms) > 0)
+            recv(poller.fd, &byte, 1, 0);
     }
 }
 
-int feed_start(int64_t interval_ms)
+int poller_start(int64_t interval_ms)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
-    asker.fd = ends[1];
-    asker.interval_ms = (int)interval_ms;
+    poller.fd = ends[1];
+    poller.interval_ms = (int)interval_ms;
 
     pthread_t thread;
-    errno = pthread_create(&thread, NULL, keep_asking, NULL);
+    errno = pthread_create(&thread, NULL, poll_broker, NULL);
     if (errno)
         return -1;
     pthread_detach(thread);
     return ends[0];
 }
 
-bool feed_read(int feed, struct news *news)
+bool poller_read(int poller_fd, struct status_update *update)
 {
-    return recv(feed, news, sizeof(*news), MSG_DONTWAIT) == sizeof(*news);
+    return recv(poller_fd, update, sizeof(*update), MSG_DONTWAIT) == sizeof(*update);
 }
 
-void feed_hurry(int feed)
+void poller_refresh(int poller_fd)
 {
-    send(feed, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(poller_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }

@@ -1,20 +1,20 @@
-/* The broker's status, again and again. A thread asks, so that a stuck broker holds up no key. */
+/* Polling the broker's status. A thread does it, so that a hung broker delays no key. */
 #pragma once
 
 #include "client/channel/channel.h"
 
-struct news {
+struct status_update {
     PB(GetStatusReply) *status; /* to be freed with pb_free(); NULL if the call failed */
     struct failure failure;
 };
 
 /*
- * Returns a descriptor that is readable when there is news, or -1. The thread lasts as long as the
- * process, and takes the caller's signal mask.
+ * Returns a descriptor that is readable when there is an update, or -1. The thread lasts as long as
+ * the process, and inherits the caller's signal mask.
  */
-int feed_start(int64_t interval_ms);
+int poller_start(int64_t interval_ms);
 
-bool feed_read(int feed, struct news *news);
+bool poller_read(int poller_fd, struct status_update *update);
 
 /* Asks again without waiting for the interval. */
-void feed_hurry(int feed);
+void poller_refresh(int poller_fd);

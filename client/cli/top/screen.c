@@ -14,7 +14,7 @@
 enum {
     ESCAPE_DELAY_MS = 50,
     COLOUR_COUNT = 8,
-    MOST_FOOT_LINES = 6,
+    MAX_FOOTER_LINES = 6,
 };
 
 static SCREEN *screen;
@@ -63,11 +63,11 @@ void screen_resize(void)
     clearok(curscr, true);
 }
 
-void screen_yield_to_signal(int number)
+void screen_suspend_for_signal(int number)
 {
     endwin();
     signal(number, SIG_DFL);
-    suffer(number);
+    raise_unblocked(number);
     refresh();
     screen_resize();
 }
@@ -79,7 +79,7 @@ int screen_page_height(void)
 
 int screen_key(void)
 {
-    static const int known[][2] = {
+    static const int key_map[][2] = {
         {ERR, PRESSED_NOTHING},         {KEY_UP, PRESSED_UP},     {KEY_DOWN, PRESSED_DOWN},
         {KEY_PPAGE, PRESSED_PAGE_UP},   {KEY_HOME, PRESSED_HOME}, {KEY_END, PRESSED_END},
         {KEY_NPAGE, PRESSED_PAGE_DOWN}, {KEY_DC, PRESSED_DELETE},
@@ -88,9 +88,9 @@ int screen_key(void)
     do
         key = getch();
     while (key == KEY_RESIZE);
-    for (size_t i = 0; i < sizeof(known) / sizeof(*known); i++)
-        if (key == known[i][0])
-            return known[i][1];
+    for (size_t i = 0; i < sizeof(key_map) / sizeof(*key_map); i++)
+        if (key == key_map[i][0])
+            return key_map[i][1];
     return key < PRESSED_UP ? key : PRESSED_OTHER;
 }
 
@@ -104,15 +104,15 @@ static attr_t apply_style(attr_t style, long code)
     return A_NORMAL;
 }
 
-/* What does not fit is left out. A line in reverse goes across the screen, and in one colour. */
+/* What does not fit is left out. A line in reverse video spans the screen, in one colour. */
 static void draw_line(int row, const char *text, attr_t base)
 {
     attr_t style = A_NORMAL;
-    size_t room = (size_t)COLS;
+    size_t columns_left = (size_t)COLS;
     if (base & A_REVERSE)
         mvhline(row, 0, ' ' | base, COLS);
     move(row, 0);
-    while (*text && room) {
+    while (*text && columns_left) {
         if (*text == '\033') {
             char *end;
             style = apply_style(style, strtol(text + 2, &end, 10));
@@ -120,14 +120,14 @@ static void draw_line(int row, const char *text, attr_t base)
             continue;
         }
         size_t length = strcspn(text, "\033");
-        char *run = strndup(text, length);
-        if (!run)
+        char *span = strndup(text, length);
+        if (!span)
             return;
-        run[bytes_that_fit(run, room)] = '\0';
-        room = strlen(run) == length ? room - text_width(run) : 0;
+        span[bytes_that_fit(span, columns_left)] = '\0';
+        columns_left = strlen(span) == length ? columns_left - text_width(span) : 0;
         attrset(base & A_REVERSE ? base : base | style);
-        addstr(run);
-        free(run);
+        addstr(span);
+        free(span);
         text += length;
     }
 }
@@ -137,15 +137,16 @@ static void draw_page(const struct page *page)
     struct line_tag selected = page_selection(page);
     const struct line *line;
     for (int row = 0; row < page->height && (line = page_line(page, row)); row++) {
-        bool on = selected.type && line->tag.type == selected.type && line->tag.id == selected.id;
+        bool is_selected =
+            selected.type && line->tag.type == selected.type && line->tag.id == selected.id;
         draw_line(1 + row, line->text,
-                  on                            ? A_REVERSE
+                  is_selected                   ? A_REVERSE
                   : line->tag.type == TAG_TITLE ? A_BOLD
                                                 : A_NORMAL);
     }
 }
 
-/* In the corner of the title: how many lines are out of sight. */
+/* Shows at the end of the title how many lines are scrolled out of view. */
 static void draw_overflow(const struct page *page)
 {
     int above = page->first - page->pinned;
@@ -159,42 +160,42 @@ static void draw_overflow(const struct page *page)
     mvaddstr(0, COLS - (int)text_width(text), text);
 }
 
-struct foot {
-    char *lines[MOST_FOOT_LINES];
+struct footer {
+    char *lines[MAX_FOOTER_LINES];
     int count;
 };
 
-static void take_foot_line(const char *line, struct line_tag tag, void *context)
+static void append_footer_line(const char *line, struct line_tag tag, void *context)
 {
-    struct foot *foot = context;
+    struct footer *footer = context;
     (void)tag;
-    if (foot->count < MOST_FOOT_LINES && (foot->lines[foot->count] = strdup(line)))
-        foot->count++;
+    if (footer->count < MAX_FOOTER_LINES && (footer->lines[footer->count] = strdup(line)))
+        footer->count++;
 }
 
-static void draw_foot(const struct frame *frame)
+static void draw_footer(const struct frame *frame)
 {
-    struct foot foot = {0};
-    divert_lines(take_foot_line, &foot);
-    print_wrapped(0, NULL, "%s", frame->foot);
-    divert_lines(NULL, NULL);
+    struct footer footer = {0};
+    redirect_lines(append_footer_line, &footer);
+    print_wrapped(0, NULL, "%s", frame->footer);
+    redirect_lines(NULL, NULL);
 
-    for (int i = 0; i < foot.count; i++) {
-        int row = LINES - foot.count + i;
+    for (int i = 0; i < footer.count; i++) {
+        int row = LINES - footer.count + i;
         if (move(row, 0) == OK && clrtoeol() == OK)
-            draw_line(row, foot.lines[i], frame->urgent ? A_REVERSE | A_BOLD : A_DIM);
-        free(foot.lines[i]);
+            draw_line(row, footer.lines[i], frame->urgent ? A_REVERSE | A_BOLD : A_DIM);
+        free(footer.lines[i]);
     }
 }
 
 void screen_draw(const struct page *page, const struct frame *frame)
 {
     erase();
-    char *title = displayable(frame->title);
+    char *title = make_displayable(frame->title);
     draw_line(0, title, A_BOLD);
     free(title);
     draw_overflow(page);
     draw_page(page);
-    draw_foot(frame);
+    draw_footer(frame);
     refresh();
 }

@@ -1,4 +1,4 @@
-/* The terminal, through ncurses: a title, the page, and a foot for keys, questions and news. */
+/* The screen, through ncurses: a title, the page, and a footer for keys and notices. */
 #pragma once
 
 #include "page.h"
@@ -21,22 +21,22 @@ bool screen_open(struct problem *problem);
 /* Leaves the terminal as it was found. */
 void screen_close(void);
 
-/* Takes on the terminal's new size, and draws all of it afresh next time. */
+/* Reads the terminal's new size, and has the next screen_draw() repaint everything. */
 void screen_resize(void);
 
-/* Puts the terminal back, and lets a blocked signal end the process, or stop it for a while. */
-void screen_yield_to_signal(int number);
+/* Restores the terminal, and lets a blocked signal end or stop the process. */
+void screen_suspend_for_signal(int number);
 
 int screen_page_height(void);
 
-/* Does not wait. */
+/* Returns the next key that was pressed. Does not wait. */
 int screen_key(void);
 
-/* Users' text in these must have been through escaped(). */
+/* Pass users' text through escaped() first. */
 struct frame {
     const char *title;
-    const char *foot; /* takes as many lines as it needs */
-    bool urgent;      /* the foot is a question or a failure */
+    const char *footer; /* takes as many lines as it needs */
+    bool urgent;        /* the footer is a question or a failure */
 };
 
 void screen_draw(const struct page *page, const struct frame *frame);

@@ -19,29 +19,29 @@
 #include "release.h"
 #include "screen.h"
 
-#define LEAST_INTERVAL_MS INT64_C(100)
+#define MIN_INTERVAL_MS INT64_C(100)
 #define STALE_MS (3 * SECOND_MS) /* past the interval, before the title says so */
 #define NOTICE_MS (10 * SECOND_MS)
 #define CONTROL(letter) ((letter)&0x1f)
 
 struct top {
-    struct choices choices;
+    struct view_options view;
     int64_t interval_ms;
     bool json;
 
-    int feed;
-    PB(GetStatusReply) *status; /* the last that was heard */
-    int64_t heard_ms;
-    struct problem trouble; /* why the last call failed, if it did */
+    int poller_fd;
+    PB(GetStatusReply) *status; /* the latest reply */
+    int64_t last_reply_ms;
+    struct problem call_problem; /* why the last call failed, if it did */
 
     struct page page;
-    struct proposal proposal;
+    struct release_prompt prompt;
     struct child release;
-    struct problem notice;
-    bool notice_is_bad;
+    struct text notice;
+    bool notice_is_error;
     int64_t notice_until_ms;
 
-    bool leaving;
+    bool quitting;
 };
 
 /* Arguments */
@@ -78,19 +78,19 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct top *top = state->input;
     struct problem problem;
-    int64_t order;
+    int64_t sort_key;
     switch (key) {
     case KEY_MINE:
-        top->choices.mine = true;
+        top->view.mine = true;
         return 0;
     case KEY_SORT:
-        if (!parse_choice(text, ORDER_NAMES, &order, &problem))
+        if (!parse_choice(text, SORT_KEY_NAMES, &sort_key, &problem))
             exit(fail_input("--sort: %s", problem.text));
-        top->choices.order = (enum order)order;
+        top->view.sort_key = (enum sort_key)sort_key;
         return 0;
     case KEY_INTERVAL:
         top->interval_ms = duration_argument("--interval", text);
-        if (top->interval_ms < LEAST_INTERVAL_MS || top->interval_ms > HOUR_MS)
+        if (top->interval_ms < MIN_INTERVAL_MS || top->interval_ms > HOUR_MS)
             exit(fail_input("--interval: %s is not from 100ms to 1h", quoted(text).text));
         return 0;
     case KEY_JSON:
@@ -103,48 +103,48 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 
 /* Drawing */
 
-static void compose(struct top *top)
+static void rebuild_page(struct top *top)
 {
-    page_compose(&top->page, top->status, top->choices, screen_page_height());
+    page_build(&top->page, top->status, top->view, screen_page_height());
 }
 
-static struct problem word_title(const struct top *top)
+static struct text describe_title(const struct top *top)
 {
     const PB(GetStatusReply) *status = top->status;
-    struct problem title;
-    if (*top->trouble.text || monotonic_ms() - top->heard_ms > top->interval_ms + STALE_MS)
-        problem_set(&title, "%s: NO ANSWER FROM THE BROKER, this is %s old",
-                    escaped(status->host).text, format_span(top->heard_ms, monotonic_ms()).text);
-    else
-        problem_set(&title, "%s: %zu lease%s, %zu outside, %zu waiting", escaped(status->host).text,
-                    status->n_leases, status->n_leases == 1 ? "" : "s", status->n_outsiders,
-                    status->n_queue);
-    return title;
+    if (*top->call_problem.text ||
+        monotonic_ms() - top->last_reply_ms > top->interval_ms + STALE_MS)
+        return format_text("%s: NO ANSWER FROM THE BROKER, this is %s old",
+                           escaped(status->host).text,
+                           format_elapsed(top->last_reply_ms, monotonic_ms()).text);
+    return format_text("%s: %zu lease%s, %zu outside, %zu waiting", escaped(status->host).text,
+                       status->n_leases, status->n_leases == 1 ? "" : "s", status->n_outsiders,
+                       status->n_queue);
 }
 
-static void draw(const struct top *top)
+static void redraw(const struct top *top)
 {
-    struct problem title = word_title(top), keys;
-    problem_set(&keys, "q quit   %s move   Tab next table   s sort: %s   m show: %s   r release",
-                terminal_has_utf8() ? "\u2191\u2193" : "j k", order_name(top->choices.order),
-                top->choices.mine ? "mine" : "all");
+    struct text title = describe_title(top);
+    struct text keys =
+        format_text("q quit   %s move   Tab next table   s sort: %s   m show: %s   r release",
+                    terminal_has_utf8() ? "\u2191\u2193" : "j k", sort_key_name(top->view.sort_key),
+                    top->view.mine ? "mine" : "all");
 
     struct frame frame = {title.text, keys.text, false};
-    if (top->proposal.lease_id)
-        frame = (struct frame){title.text, top->proposal.question, true};
+    if (top->prompt.lease_id)
+        frame = (struct frame){title.text, top->prompt.question, true};
     else if (monotonic_ms() < top->notice_until_ms)
-        frame = (struct frame){title.text, top->notice.text, top->notice_is_bad};
-    else if (*top->trouble.text)
-        frame = (struct frame){title.text, top->trouble.text, true};
+        frame = (struct frame){title.text, top->notice.text, top->notice_is_error};
+    else if (*top->call_problem.text)
+        frame = (struct frame){title.text, top->call_problem.text, true};
     screen_draw(&top->page, &frame);
 }
 
 /* Events */
 
 /* Shows what has been put in `notice`, until a key is pressed or some time has passed. */
-static void give_notice(struct top *top, bool bad)
+static void show_notice(struct top *top, bool is_error)
 {
-    top->notice_is_bad = bad;
+    top->notice_is_error = is_error;
     top->notice_until_ms = monotonic_ms() + NOTICE_MS;
 }
 
@@ -152,24 +152,27 @@ static void ask_to_release(struct top *top)
 {
     struct line_tag selected = page_selection(&top->page);
     if (top->release.pid)
-        problem_set(&top->notice, "The last release is still under way.");
+        top->notice = format_text("The last release is still under way.");
     else if (selected.type == TAG_OUTSIDER)
-        problem_set(&top->notice, "That process has no lease to release: ask its user to end it.");
+        top->notice = format_text("That process has no lease to release: ask its user to end it.");
     else if (selected.type != TAG_LEASE)
-        problem_set(&top->notice, "Move to a lease or a request first.");
+        top->notice = format_text("Move to a lease or a request first.");
     else
-        propose_release(&top->proposal, top->status, selected.id);
-    if (!top->proposal.lease_id)
-        give_notice(top, true);
+        prepare_release_prompt(&top->prompt, top->status, selected.id);
+    if (!top->prompt.lease_id)
+        show_notice(top, true);
 }
 
-static void hear_answer(struct top *top, int key)
+static void handle_answer(struct top *top, int key)
 {
     if (key == 'y' || key == 'Y') {
-        problem_set(&top->notice, "Releasing %" PRIu64 "...", top->proposal.lease_id);
-        give_notice(top, !start_release(&top->proposal, &top->release, &top->notice));
+        struct problem problem;
+        bool started = start_release(&top->prompt, &top->release, &problem);
+        top->notice = started ? format_text("Releasing %" PRIu64 "...", top->prompt.lease_id)
+                              : format_text("%s", problem.text);
+        show_notice(top, !started);
     }
-    top->proposal.lease_id = 0;
+    top->prompt.lease_id = 0;
 }
 
 static int lines_to_move(const struct page *page, int key)
@@ -198,20 +201,20 @@ static int lines_to_move(const struct page *page, int key)
     }
 }
 
-static void hear_key(struct top *top, int key)
+static void handle_key(struct top *top, int key)
 {
     top->notice_until_ms = 0;
-    if (top->proposal.lease_id) {
-        hear_answer(top, key);
+    if (top->prompt.lease_id) {
+        handle_answer(top, key);
     } else if (key == 'q' || key == 'Q') {
-        top->leaving = true;
+        top->quitting = true;
     } else if (key == 'r' || key == PRESSED_DELETE) {
         ask_to_release(top);
     } else if (key == 's' || key == 'm') {
-        top->choices.order = (top->choices.order + (key == 's')) % ORDER_COUNT;
-        top->choices.mine ^= key == 'm';
+        top->view.sort_key = (top->view.sort_key + (key == 's')) % SORT_KEY_COUNT;
+        top->view.mine ^= key == 'm';
         top->page.moved = false;
-        compose(top);
+        rebuild_page(top);
     } else if (key == '\t') {
         page_next_table(&top->page);
     } else if (key == CONTROL('L')) {
@@ -221,56 +224,56 @@ static void hear_key(struct top *top, int key)
     }
 }
 
-static void hear_news(struct top *top)
+static void handle_updates(struct top *top)
 {
-    for (struct news news; feed_read(top->feed, &news);) {
-        top->trouble = news.status ? (struct problem){""} : news.failure.problem;
-        if (news.status) {
+    for (struct status_update update; poller_read(top->poller_fd, &update);) {
+        top->call_problem = update.status ? (struct problem){""} : update.failure.problem;
+        if (update.status) {
             pb_free(top->status);
-            top->status = news.status;
-            top->heard_ms = monotonic_ms();
+            top->status = update.status;
+            top->last_reply_ms = monotonic_ms();
         }
     }
-    compose(top);
+    rebuild_page(top);
 }
 
-static void hear_signal(struct top *top, int number)
+static void handle_signal(struct top *top, int number)
 {
     if (number == SIGWINCH) {
         screen_resize();
     } else if (number != SIGCHLD) {
-        screen_yield_to_signal(number);
-        feed_hurry(top->feed);
+        screen_suspend_for_signal(number);
+        poller_refresh(top->poller_fd);
     } else if (child_reap(&top->release)) {
-        top->notice = child_last_words(&top->release);
-        give_notice(top, top->release.code != EX_OK);
+        top->notice = child_last_message(&top->release);
+        show_notice(top, top->release.code != EX_OK);
         child_free(&top->release);
-        feed_hurry(top->feed);
+        poller_refresh(top->poller_fd);
     }
-    compose(top);
+    rebuild_page(top);
 }
 
-static void watch(struct top *top, int signals)
+static void run_event_loop(struct top *top, int signals)
 {
-    compose(top);
-    while (!top->leaving) {
-        draw(top);
+    rebuild_page(top);
+    while (!top->quitting) {
+        redraw(top);
         struct pollfd fds[] = {
-            {STDIN_FILENO, POLLIN, 0}, {top->feed, POLLIN, 0}, {signals, POLLIN, 0}};
+            {STDIN_FILENO, POLLIN, 0}, {top->poller_fd, POLLIN, 0}, {signals, POLLIN, 0}};
         poll(fds, 3, SECOND_MS);
 
         /* Keys come first, so that they act on what is on the screen. */
-        top->leaving = fds[0].revents & ~POLLIN;
-        for (int key; !top->leaving && (key = screen_key()) != PRESSED_NOTHING;)
-            hear_key(top, key);
+        top->quitting = fds[0].revents & ~POLLIN;
+        for (int key; !top->quitting && (key = screen_key()) != PRESSED_NOTHING;)
+            handle_key(top, key);
         if (fds[1].revents)
-            hear_news(top);
+            handle_updates(top);
         for (struct signalfd_siginfo info; read(signals, &info, sizeof(info)) == sizeof(info);)
-            hear_signal(top, (int)info.ssi_signo);
+            handle_signal(top, (int)info.ssi_signo);
     }
 }
 
-static int take_over_signals(void)
+static int open_signal_fd(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH, SIGCHLD};
     sigset_t signals;
@@ -281,17 +284,17 @@ static int take_over_signals(void)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-static int show(struct top *top)
+static int run_interactively(struct top *top)
 {
     struct problem problem;
-    int signals = take_over_signals();
-    if (signals < 0 || (top->feed = feed_start(top->interval_ms)) < 0) {
+    int signals = open_signal_fd();
+    if (signals < 0 || (top->poller_fd = poller_start(top->interval_ms)) < 0) {
         complain("top cannot start: %s", strerror(errno));
         return EX_SOFTWARE;
     }
     if (!screen_open(&problem))
         return fail_input("%s", problem.text);
-    watch(top, signals);
+    run_event_loop(top, signals);
     screen_close();
     return EX_OK;
 }
@@ -305,9 +308,9 @@ int top_main(int argc, char **argv)
         return fail_input("top needs a terminal: use 'gpubroker status', or over ssh, 'ssh -t'");
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    top.status = ask("GetStatus", &request);
-    top.heard_ms = monotonic_ms();
-    int code = top.json ? print_json(status_json(top.status)) : show(&top);
+    top.status = call_broker("GetStatus", &request);
+    top.last_reply_ms = monotonic_ms();
+    int code = top.json ? print_json(status_json(top.status)) : run_interactively(&top);
     child_free(&top.release);
     page_free(&top.page);
     pb_free(top.status);

@@ -6,8 +6,8 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-/* One that is all that a card allows is shown as that limit is, so that it can be asked for. */
-static struct unit_text size_of(const PB(Lease) *lease, const PB(Share) *share)
+/* A size that equals a limit is rounded down like the limit, so that it can be asked for again. */
+static struct unit_text format_share_size(const PB(Lease) *lease, const PB(Share) *share)
 {
     bool is_limit = lease->whole_gpus || lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ||
                     (lease->sizing && share->bytes == share->max_bytes);
@@ -15,36 +15,38 @@ static struct unit_text size_of(const PB(Lease) *lease, const PB(Share) *share)
 }
 
 /* "20 GiB", "4 x 10 GiB", "14 GiB + 9 GiB" or "2 whole GPUs". */
-static struct shares_text describe_wish(const PB(Lease) *lease)
+static struct lease_text describe_requested_size(const PB(Lease) *lease)
 {
-    struct shares_text out = {""};
+    struct lease_text out = {""};
     size_t count = lease->n_gpus;
     if (lease->whole_gpus)
         APPEND_TEXT(out.text, "%zu whole GPU%s", count, count == 1 ? "" : "s");
     else if (count > 1 && has_equal_shares(lease))
-        APPEND_TEXT(out.text, "%zu x %s", count, size_of(lease, lease->gpus[0]).text);
+        APPEND_TEXT(out.text, "%zu x %s", count, format_share_size(lease, lease->gpus[0]).text);
     else
         for (size_t i = 0; i < count; i++)
-            APPEND_TEXT(out.text, "%s%s", i ? " + " : "", size_of(lease, lease->gpus[i]).text);
+            APPEND_TEXT(out.text, "%s%s", i ? " + " : "",
+                        format_share_size(lease, lease->gpus[i]).text);
     return out;
 }
 
-struct shares_text describe_wait(const PB(Lease) *lease, bool connected)
+struct lease_text describe_wait(const PB(Lease) *lease, bool connected)
 {
-    struct shares_text out = {""};
-    APPEND_TEXT(out.text, "waiting for %s%s, %s in the queue: %s", describe_wish(lease).text,
+    struct lease_text out = {""};
+    APPEND_TEXT(out.text, "waiting for %s%s, %s in the queue: %s",
+                describe_requested_size(lease).text,
                 lease->sizing == PB_ENUM(SIZING, FIRST_RUN) ? " (a first run, with no --mem)" : "",
                 format_ordinal(lease->position).text,
                 connected ? lease_reason(lease) : "the broker is away");
     return out;
 }
 
-struct shares_text describe_cards(const PB(Lease) *lease)
+struct lease_text describe_cards(const PB(Lease) *lease)
 {
-    struct shares_text out = {""};
+    struct lease_text out = {""};
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
-        APPEND_TEXT(out.text, "%s%s on GPU %u", i ? ", " : "", size_of(lease, share).text,
+        APPEND_TEXT(out.text, "%s%s on GPU %u", i ? ", " : "", format_share_size(lease, share).text,
                     share->index);
         if (share->max_bytes > share->bytes)
             APPEND_TEXT(out.text, " (may grow to %s)", format_size((int64_t)share->max_bytes).text);
@@ -52,9 +54,9 @@ struct shares_text describe_cards(const PB(Lease) *lease)
     return out;
 }
 
-struct shares_text describe_announcement(const PB(Lease) *lease)
+struct lease_text describe_grant(const PB(Lease) *lease)
 {
-    struct shares_text out = {""};
+    struct lease_text out = {""};
     APPEND_TEXT(out.text, "lease %" PRIu64 " granted: %s", lease->id, describe_cards(lease).text);
     if (lease->time_ms)
         APPEND_TEXT(out.text, ", for at most %s%s",
@@ -65,9 +67,9 @@ struct shares_text describe_announcement(const PB(Lease) *lease)
     return out;
 }
 
-struct shares_text describe_sizing(const PB(Lease) *lease)
+struct lease_text describe_sizing(const PB(Lease) *lease)
 {
-    struct shares_text out = {""};
+    struct lease_text out = {""};
     struct unit_text peak = format_size_up((int64_t)lease->learned_peak_bytes);
     if (lease->sizing == PB_ENUM(SIZING, FIRST_RUN))
         APPEND_TEXT(out.text,
@@ -85,16 +87,16 @@ struct shares_text describe_sizing(const PB(Lease) *lease)
     return out;
 }
 
-/* Once it is over, a job with a learned size and no --max-mem has no ceiling to show. */
+/* Once it has ended, a job with an estimate and no --max-mem shows no ceiling. */
 static bool has_grown(const PB(Lease) *lease, const PB(Share) *share)
 {
     bool allowed = share->max_bytes ? share->peak_bytes <= share->max_bytes : lease->sizing;
     return share->peak_bytes > share->bytes && allowed && !lease->unheld;
 }
 
-struct shares_text describe_peak(const PB(Lease) *lease)
+struct lease_text describe_peak(const PB(Lease) *lease)
 {
-    struct shares_text out = {""};
+    struct lease_text out = {""};
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
 
@@ -102,9 +104,10 @@ struct shares_text describe_peak(const PB(Lease) *lease)
                     format_size_up((int64_t)share->peak_bytes).text);
         if (has_grown(lease, share))
             APPEND_TEXT(out.text, " on GPU %u (grown from %s)", share->index,
-                        size_of(lease, share).text);
+                        format_share_size(lease, share).text);
         else
-            APPEND_TEXT(out.text, " of %s on GPU %u", size_of(lease, share).text, share->index);
+            APPEND_TEXT(out.text, " of %s on GPU %u", format_share_size(lease, share).text,
+                        share->index);
     }
     return out;
 }

@@ -1,4 +1,4 @@
-/* A lease's cards, in words. */
+/* The sentences that `run`, `reserve` and `resize` print about a lease. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,21 +7,21 @@
 #include "proto/wire.h"
 
 /* Returned by value, so that `describe_peak(lease).text` can be an argument to printf. */
-struct shares_text {
+struct lease_text {
     char text[MAX_LEASE_GPUS * 96];
 };
 
 /* "14 GiB on GPU 0, 9 GiB on GPU 2 (may grow to 20 GiB)". */
-struct shares_text describe_cards(const PB(Lease) *lease);
+struct lease_text describe_cards(const PB(Lease) *lease);
 
 /* "lease 7 granted: 14 GiB on GPU 0, for at most 2h". */
-struct shares_text describe_announcement(const PB(Lease) *lease);
+struct lease_text describe_grant(const PB(Lease) *lease);
 
-/* Why an automatic size is what it is; empty for a size that was given. */
-struct shares_text describe_sizing(const PB(Lease) *lease);
+/* Where an automatic size came from. Empty for a size that the user gave. */
+struct lease_text describe_sizing(const PB(Lease) *lease);
 
 /* "waiting for 20 GiB, 2nd in the queue: ...". */
-struct shares_text describe_wait(const PB(Lease) *lease, bool connected);
+struct lease_text describe_wait(const PB(Lease) *lease, bool connected);
 
 /* "5.3 GiB of 14 GiB on GPU 0, 2 GiB of 9 GiB on GPU 2". */
-struct shares_text describe_peak(const PB(Lease) *lease);
+struct lease_text describe_peak(const PB(Lease) *lease);

@@ -12,22 +12,26 @@
 static const struct column lease_columns[] = {
     {"ID", COLUMN_RIGHT},
     {"USER", 0},
-    {"KIND", COLUMN_SPARE},
+    {"KIND", COLUMN_DROPPABLE},
     {"GPU", COLUMN_RIGHT},
     {"USED", COLUMN_RIGHT},
     {"SIZE", COLUMN_RIGHT},
-    {"AGE", COLUMN_RIGHT | COLUMN_SPARE},
+    {"AGE", COLUMN_RIGHT | COLUMN_DROPPABLE},
     {"LEFT", COLUMN_RIGHT | COLUMN_OPTIONAL},
-    {"NAME", COLUMN_OPTIONAL | COLUMN_CUT},
+    {"NAME", COLUMN_OPTIONAL | COLUMN_TRUNCATED},
     {0},
 };
 
 static const struct column outsider_columns[] = {
-    {"GPU", COLUMN_RIGHT}, {"PID", COLUMN_RIGHT}, {"USED", COLUMN_RIGHT}, {"USER", COLUMN_CUT}, {0},
+    {"GPU", COLUMN_RIGHT},
+    {"PID", COLUMN_RIGHT},
+    {"USED", COLUMN_RIGHT},
+    {"USER", COLUMN_TRUNCATED},
+    {0},
 };
 
-/* A job that has grown holds more than its size, and rightly. */
-static bool is_over(const PB(Share) *share)
+/* A job that was allowed to grow uses more than its size, and is not marked as over. */
+static bool exceeds_lease(const PB(Share) *share)
 {
     return share->over && share->used_bytes > share->bytes;
 }
@@ -36,17 +40,17 @@ static void add_share(struct table *table, const PB(Share) *share)
 {
     table_add_number(table, share->index);
     table_add_text(table, format_size_up((int64_t)share->used_bytes).text);
-    if (is_over(share))
+    if (exceeds_lease(share))
         table_style_cell(table, STYLE_RED);
     table_add_text(table, format_size_up((int64_t)share->bytes).text);
 }
 
-/* The gravest comes first, and gives the note its colour. */
-static void add_marks(struct table *table, const PB(Lease) *lease)
+/* The most serious note comes first, since it sets the colour of them all. */
+static void add_notes(struct table *table, const PB(Lease) *lease)
 {
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
-        if (is_over(share))
+        if (exceeds_lease(share))
             table_add_note(
                 table, STYLE_RED,
                 format_text("over its lease by %s on GPU %" PRIu32,
@@ -91,15 +95,16 @@ static void add_lease(struct table *table, const PB(Lease) *lease, int64_t now_u
         table_add_tagged_row(table, (struct line_tag){TAG_LEASE, lease->id});
         table_add_number(table, (int64_t)lease->id);
         table_add_text(table, i == 0 ? escaped(lease->user).text : "");
-        table_add_text(table, i == 0 ? kind_word(lease->kind).text : "");
+        table_add_text(table, i == 0 ? kind_name(lease->kind).text : "");
         add_share(table, lease->gpus[i]);
         if (i == 0) {
-            table_add_text(table, format_span(lease->granted_unix_ms, now_unix_ms).text);
-            table_add_text(table, lease->time_ms ? format_span(now_unix_ms, due_unix_ms).text : "");
+            table_add_text(table, format_elapsed(lease->granted_unix_ms, now_unix_ms).text);
+            table_add_text(table,
+                           lease->time_ms ? format_elapsed(now_unix_ms, due_unix_ms).text : "");
             table_add_text(table, escaped(lease->name).text);
         }
     }
-    add_marks(table, lease);
+    add_notes(table, lease);
 }
 
 void print_leases(const char *title, PB(Lease) *const *leases, size_t count, int64_t now_unix_ms)
@@ -110,7 +115,7 @@ void print_leases(const char *title, PB(Lease) *const *leases, size_t count, int
     struct table *table = table_new(lease_columns);
     for (size_t i = 0; i < count; i++)
         add_lease(table, leases[i], now_unix_ms);
-    table_finish(table);
+    table_print_and_free(table);
 }
 
 void print_outsiders(PB(Outsider) *const *outsiders, size_t count)
@@ -129,7 +134,7 @@ void print_outsiders(PB(Outsider) *const *outsiders, size_t count)
                        outsider->bytes ? format_size_up((int64_t)outsider->bytes).text : "unknown");
         table_add_text(table, *outsider->user ? escaped(outsider->user).text : "unknown");
     }
-    table_finish(table);
+    table_print_and_free(table);
 }
 
 json_t *outsiders_json(PB(Outsider) *const *outsiders, size_t count)

@@ -5,52 +5,52 @@
 
 #include "client/cli/base/errors.h"
 
-static struct enum_word enum_word(const ProtobufCEnumDescriptor *type, int number)
+static struct enum_name enum_name(const ProtobufCEnumDescriptor *type, int number)
 {
-    struct enum_word word = {""};
+    struct enum_name name = {""};
     const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, number);
     if (number != 0)
-        snprintf(word.text, sizeof(word.text), "%s",
+        snprintf(name.text, sizeof(name.text), "%s",
                  value ? strchr(value->name, '_') + 1 : "unknown");
-    for (char *letter = word.text; *letter; letter++)
+    for (char *letter = name.text; *letter; letter++)
         if (*letter >= 'A' && *letter <= 'Z')
             *letter += 'a' - 'A';
-    return word;
+    return name;
 }
 
-struct enum_word handles_word(PB(Handles) handles)
+struct enum_name handles_name(PB(Handles) handles)
 {
-    return enum_word(&gpubroker__v1__handles__descriptor, (int)handles);
+    return enum_name(&gpubroker__v1__handles__descriptor, (int)handles);
 }
 
-struct enum_word health_word(PB(Health) health)
+struct enum_name health_name(PB(Health) health)
 {
-    return enum_word(&gpubroker__v1__health__descriptor, (int)health);
+    return enum_name(&gpubroker__v1__health__descriptor, (int)health);
 }
 
-struct enum_word kind_word(PB(Kind) kind)
+struct enum_name kind_name(PB(Kind) kind)
 {
-    return enum_word(&gpubroker__v1__kind__descriptor, (int)kind);
+    return enum_name(&gpubroker__v1__kind__descriptor, (int)kind);
 }
 
-struct enum_word state_word(PB(State) state)
+struct enum_name state_name(PB(State) state)
 {
-    return enum_word(&gpubroker__v1__state__descriptor, (int)state);
+    return enum_name(&gpubroker__v1__state__descriptor, (int)state);
 }
 
-struct enum_word outcome_word(PB(Outcome) outcome)
+struct enum_name outcome_name(PB(Outcome) outcome)
 {
-    return enum_word(&gpubroker__v1__outcome__descriptor, (int)outcome);
+    return enum_name(&gpubroker__v1__outcome__descriptor, (int)outcome);
 }
 
-static struct enum_word sizing_word(PB(Sizing) sizing)
+static struct enum_name sizing_name(PB(Sizing) sizing)
 {
-    return enum_word(&gpubroker__v1__sizing__descriptor, (int)sizing);
+    return enum_name(&gpubroker__v1__sizing__descriptor, (int)sizing);
 }
 
-static struct enum_word cause_word(const PB(Reason) *reason)
+static struct enum_name cause_name(const PB(Reason) *reason)
 {
-    return enum_word(&gpubroker__v1__cause__descriptor, reason ? (int)reason->cause : 0);
+    return enum_name(&gpubroker__v1__cause__descriptor, reason ? (int)reason->cause : 0);
 }
 
 const char *lease_reason(const PB(Lease) *lease)
@@ -133,20 +133,20 @@ json_t *lease_json(const PB(Lease) *lease)
         {"id", unsigned_json(lease->id)},
         {"user", text_json(lease->user)},
         {"uid", json_integer(lease->uid)},
-        {"kind", text_json(kind_word(lease->kind).text)},
+        {"kind", text_json(kind_name(lease->kind).text)},
         {"name", text_json(lease->name)},
-        {"state", text_json(state_word(lease->state).text)},
-        {"outcome", optional_text_json(outcome_word(lease->outcome).text)},
+        {"state", text_json(state_name(lease->state).text)},
+        {"outcome", optional_text_json(outcome_name(lease->outcome).text)},
         {"position", optional_integer_json(lease->position)},
         {"reason", optional_text_json(lease_reason(lease))},
-        {"cause", optional_text_json(cause_word(lease->reason).text)},
+        {"cause", optional_text_json(cause_name(lease->reason).text)},
         {"gpus", shares_json(lease)},
         {"exclusive", json_boolean(lease->whole_gpus)},
         {"held", json_boolean(!lease->unheld)},
         {"must_stop", json_boolean(lease->must_stop)},
         {"paused", json_boolean(lease->paused)},
         {"idle_since_unix_ms", optional_integer_json(lease->idle ? lease->idle->since_unix_ms : 0)},
-        {"sizing", optional_text_json(sizing_word(lease->sizing).text)},
+        {"sizing", optional_text_json(sizing_name(lease->sizing).text)},
         {"parent_id", optional_integer_json((int64_t)lease->parent_id)},
         {"slurm_job_id", optional_integer_json(lease->slurm_job_id)},
         {"priority", json_integer(lease->priority)},

@@ -6,17 +6,17 @@
 #include "proto/wire.h"
 
 /* An enum's value as JSON spells it: OUTCOME_TIMED_OUT is "timed_out". Unspecified is "". */
-struct enum_word {
+struct enum_name {
     char text[32];
 };
 
-struct enum_word handles_word(PB(Handles) handles);
-struct enum_word health_word(PB(Health) health);
-struct enum_word kind_word(PB(Kind) kind);
-struct enum_word state_word(PB(State) state);
-struct enum_word outcome_word(PB(Outcome) outcome);
+struct enum_name handles_name(PB(Handles) handles);
+struct enum_name health_name(PB(Health) health);
+struct enum_name kind_name(PB(Kind) kind);
+struct enum_name state_name(PB(State) state);
+struct enum_name outcome_name(PB(Outcome) outcome);
 
-/* Why it waits, must stop, or ended as it did; "" if there is nothing to say. */
+/* Why the lease waits, must stop or has ended. "" if the broker gives no reason. */
 const char *lease_reason(const PB(Lease) *lease);
 const char *lease_pause_reason(const PB(Lease) *lease);
 

@@ -11,21 +11,21 @@
 #include "proto/values/text.h"
 
 static const struct column gpu_columns[] = {
-    {"GPU", COLUMN_RIGHT},    {"USAGE", 0},
-    {"LEASED", COLUMN_RIGHT}, {"OUTSIDE", COLUMN_RIGHT},
-    {"FREE", COLUMN_RIGHT},   {"TOTAL", COLUMN_RIGHT | COLUMN_SPARE},
-    {"MODEL", COLUMN_CUT},    {0},
+    {"GPU", COLUMN_RIGHT},       {"USAGE", 0},
+    {"LEASED", COLUMN_RIGHT},    {"OUTSIDE", COLUMN_RIGHT},
+    {"FREE", COLUMN_RIGHT},      {"TOTAL", COLUMN_RIGHT | COLUMN_DROPPABLE},
+    {"MODEL", COLUMN_TRUNCATED}, {0},
 };
 
 static const struct column queue_columns[] = {
     {"POS", COLUMN_RIGHT},
     {"ID", COLUMN_RIGHT},
     {"USER", 0},
-    {"KIND", COLUMN_SPARE},
+    {"KIND", COLUMN_DROPPABLE},
     {"WANTS", COLUMN_RIGHT},
     {"PRIORITY", COLUMN_RIGHT | COLUMN_OPTIONAL},
     {"WAITED", COLUMN_RIGHT},
-    {"NAME", COLUMN_OPTIONAL | COLUMN_CUT},
+    {"NAME", COLUMN_OPTIONAL | COLUMN_TRUNCATED},
     {0},
 };
 
@@ -36,7 +36,7 @@ const char *fullness_style(const PB(Gpu) *gpu)
     return gpu->available_bytes >= gpu->leasable_bytes / 10 ? STYLE_YELLOW : STYLE_RED;
 }
 
-const char *without_maker(const char *model)
+const char *strip_vendor(const char *model)
 {
     static const char maker[] = "NVIDIA ";
     return strncmp(model, maker, strlen(maker)) == 0 ? model + strlen(maker) : model;
@@ -55,11 +55,11 @@ void print_gpus(const PB(GetStatusReply) *status, int bar_cells)
         table_add_text(table, format_size_up((int64_t)gpu->outside_bytes).text);
         table_add_text(table, format_size((int64_t)gpu->available_bytes).text);
         table_add_text(table, format_size((int64_t)gpu->total_bytes).text);
-        table_add_text(table, escaped(without_maker(gpu->model)).text);
+        table_add_text(table, escaped(strip_vendor(gpu->model)).text);
         if (*gpu->fault)
             table_add_note(table, STYLE_RED, format_text("out of service: %s", gpu->fault).text);
     }
-    table_finish(table);
+    table_print_and_free(table);
     for (size_t i = 0; i < status->n_skipped_gpus; i++)
         print_wrapped(0, STYLE_YELLOW, "GPU %" PRIu32 " is skipped: %s",
                       status->skipped_gpus[i]->index, escaped(status->skipped_gpus[i]->fault).text);
@@ -77,15 +77,15 @@ void print_queue(const PB(GetStatusReply) *status)
         table_add_number(table, request->position);
         table_add_number(table, (int64_t)request->id);
         table_add_text(table, escaped(request->user).text);
-        table_add_text(table, kind_word(request->kind).text);
+        table_add_text(table, kind_name(request->kind).text);
         table_add_text(table, format_lease_size(request).text);
         table_add_text(table,
                        format_text("%.0" PRId32, request->priority).text); /* nothing for 0 */
-        table_add_text(table, format_span(request->submitted_unix_ms, status->now_unix_ms).text);
+        table_add_text(table, format_elapsed(request->submitted_unix_ms, status->now_unix_ms).text);
         table_add_text(table, escaped(request->name).text);
         table_add_note(table, STYLE_DIM, lease_reason(request));
     }
-    table_finish(table);
+    table_print_and_free(table);
 }
 
 json_t *gpu_json(const PB(Gpu) *gpu)
@@ -102,10 +102,10 @@ json_t *gpu_json(const PB(Gpu) *gpu)
         {"outside_bytes", unsigned_json(gpu->outside_bytes)},
         {"available_bytes", unsigned_json(gpu->available_bytes)},
         {"held_bytes", unsigned_json(gpu->held_bytes)},
-        {"handles", optional_text_json(handles_word(gpu->handles).text)},
+        {"handles", optional_text_json(handles_name(gpu->handles).text)},
         {"own", json_string(gpu->own_all ? "all" : "leased")},
         {"fault", optional_text_json(gpu->fault)},
-        {"health", optional_text_json(health_word(gpu->health).text)},
+        {"health", optional_text_json(health_name(gpu->health).text)},
         {"drained", json_boolean(gpu->drained)},
         {0},
     };

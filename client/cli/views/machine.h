@@ -1,4 +1,4 @@
-/* The parts of `status` that `top` and --hosts show too. */
+/* The machine's cards and queue, as `status`, `top` and `drain` show them. */
 #pragma once
 
 #include "client/cli/output/json.h"
@@ -8,7 +8,7 @@ void print_gpus(const PB(GetStatusReply) *status, int bar_cells);
 void print_queue(const PB(GetStatusReply) *status);
 
 const char *fullness_style(const PB(Gpu) *gpu);
-const char *without_maker(const char *model);
+const char *strip_vendor(const char *model);
 
 json_t *gpu_json(const PB(Gpu) *gpu);
 json_t *status_json(const PB(GetStatusReply) *status);

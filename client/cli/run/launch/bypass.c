@@ -7,62 +7,64 @@
 #include "proto/values/text.h"
 
 enum effect {
-    PASSES_ON, /* the command that it runs gets its environment */
-    DROPS,     /* it runs a command afresh, or as another user */
-    GOES_AWAY, /* it runs a command on another machine */
-    CONTAINS,  /* the library must be mounted for it */
+    KEEPS_PRELOAD,    /* the command inherits its environment */
+    DROPS_PRELOAD,    /* it clears the environment, or changes the user */
+    RUNS_REMOTELY,    /* the command runs on another machine */
+    STARTS_CONTAINER, /* the library must be mounted in the container */
 };
 
-/* A program that runs another, and as much of its syntax as it takes to find that one. */
+/* A program that runs a command, and enough of its syntax to find that command. */
 struct wrapper {
     const char *name;
     enum effect effect;
-    int operands;             /* between its options and the command; ALL if it takes no argv */
-    const char *short_valued; /* the options that take a value */
-    const char *long_valued;
+    int operands;                 /* between the options and the command, or ALL_WORDS */
+    const char *short_with_value; /* the letters of the options that take a value */
+    const char *long_with_value;
 };
 
 enum {
-    ALL = 1 << 20
+    ALL_WORDS = 1 << 20
 };
 
 static const struct wrapper wrappers[] = {
-    {"chrt", PASSES_ON, 1, "TPD", ""},
-    {"env", PASSES_ON, 0, "uCS", "unset chdir split-string"},
-    {"ionice", PASSES_ON, 0, "cn", "class classdata"},
-    {"nice", PASSES_ON, 0, "n", "adjustment"},
-    {"nohup", PASSES_ON, 0, "", ""},
-    {"numactl", PASSES_ON, 0, "CNimp", "physcpubind cpunodebind interleave membind preferred"},
-    {"setsid", PASSES_ON, 0, "", ""},
-    {"stdbuf", PASSES_ON, 0, "eio", "error input output"},
-    {"taskset", PASSES_ON, 1, "", ""},
-    {"time", PASSES_ON, 0, "fo", "format output"},
-    {"timeout", PASSES_ON, 1, "ks", "kill-after signal"},
+    {"chrt", KEEPS_PRELOAD, 1, "TPD", ""},
+    {"env", KEEPS_PRELOAD, 0, "uCS", "unset chdir split-string"},
+    {"ionice", KEEPS_PRELOAD, 0, "cn", "class classdata"},
+    {"nice", KEEPS_PRELOAD, 0, "n", "adjustment"},
+    {"nohup", KEEPS_PRELOAD, 0, "", ""},
+    {"numactl", KEEPS_PRELOAD, 0, "CNimp", "physcpubind cpunodebind interleave membind preferred"},
+    {"setsid", KEEPS_PRELOAD, 0, "", ""},
+    {"stdbuf", KEEPS_PRELOAD, 0, "eio", "error input output"},
+    {"taskset", KEEPS_PRELOAD, 1, "", ""},
+    {"time", KEEPS_PRELOAD, 0, "fo", "format output"},
+    {"timeout", KEEPS_PRELOAD, 1, "ks", "kill-after signal"},
 
-    /* Often linked statically, and never themselves what uses the GPU. */
-    {"busybox", PASSES_ON, ALL, "", ""},
-    {"micromamba", PASSES_ON, ALL, "", ""},
-    {"pixi", PASSES_ON, ALL, "", ""},
-    {"uv", PASSES_ON, ALL, "", ""},
-    {"uvx", PASSES_ON, ALL, "", ""},
+    /* These are often linked statically, but never use the GPU themselves. */
+    {"busybox", KEEPS_PRELOAD, ALL_WORDS, "", ""},
+    {"micromamba", KEEPS_PRELOAD, ALL_WORDS, "", ""},
+    {"pixi", KEEPS_PRELOAD, ALL_WORDS, "", ""},
+    {"uv", KEEPS_PRELOAD, ALL_WORDS, "", ""},
+    {"uvx", KEEPS_PRELOAD, ALL_WORDS, "", ""},
 
-    {"doas", DROPS, 0, "Cu", ""},
-    {"pkexec", DROPS, 0, "", "user"},
-    {"run0", DROPS, 0, "Dgu", "chdir group user setenv property"},
-    {"runuser", DROPS, ALL, "", ""},
-    {"su", DROPS, ALL, "", ""},
-    {"sudo", DROPS, 0, "CDRTUghprtu", "chdir chroot command-timeout group prompt role type user"},
-    {"systemd-run", DROPS, 0, "Epu", "setenv property unit slice uid gid working-directory"},
-    {"ssh", GOES_AWAY, 1, "BDEFIJLOQRSWbceilmopw", ""},
+    {"doas", DROPS_PRELOAD, 0, "Cu", ""},
+    {"pkexec", DROPS_PRELOAD, 0, "", "user"},
+    {"run0", DROPS_PRELOAD, 0, "Dgu", "chdir group user setenv property"},
+    {"runuser", DROPS_PRELOAD, ALL_WORDS, "", ""},
+    {"su", DROPS_PRELOAD, ALL_WORDS, "", ""},
+    {"sudo", DROPS_PRELOAD, 0, "CDRTUghprtu",
+     "chdir chroot command-timeout group prompt role type user"},
+    {"systemd-run", DROPS_PRELOAD, 0, "Epu",
+     "setenv property unit slice uid gid working-directory"},
+    {"ssh", RUNS_REMOTELY, 1, "BDEFIJLOQRSWbceilmopw", ""},
 
-    {"apptainer", CONTAINS, ALL, "", ""},
-    {"docker", CONTAINS, ALL, "", ""},
-    {"docker-compose", CONTAINS, ALL, "", ""},
-    {"enroot", CONTAINS, ALL, "", ""},
-    {"nerdctl", CONTAINS, ALL, "", ""},
-    {"nvidia-docker", CONTAINS, ALL, "", ""},
-    {"podman", CONTAINS, ALL, "", ""},
-    {"singularity", CONTAINS, ALL, "", ""},
+    {"apptainer", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"docker", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"docker-compose", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"enroot", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"nerdctl", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"nvidia-docker", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"podman", STARTS_CONTAINER, ALL_WORDS, "", ""},
+    {"singularity", STARTS_CONTAINER, ALL_WORDS, "", ""},
 };
 
 static const struct wrapper *find_wrapper(const char *path)
@@ -86,12 +88,12 @@ static bool is_listed(const char *word, const char *list)
 static bool takes_next_word(const struct wrapper *wrapper, const char *option)
 {
     if (option[1] == '-')
-        return is_listed(option + 2, wrapper->long_valued);
-    const char *valued = strpbrk(option + 1, wrapper->short_valued);
-    return valued && !valued[1];
+        return is_listed(option + 2, wrapper->long_with_value);
+    const char *letter = strpbrk(option + 1, wrapper->short_with_value);
+    return letter && !letter[1];
 }
 
-/* Where the command of the wrapper at `at` begins, or else where the words end. */
+/* The index at which the command of the wrapper at `at` begins, or else the end of `words`. */
 static int skip_wrapper(const struct wrapper *wrapper, char *const *words, int at)
 {
     int operands = wrapper->operands;
@@ -115,25 +117,25 @@ static bool env_drops_library(char *const *words, int from, int to)
     return false;
 }
 
-static void note_container(const char *engine, char *const *words, int at, struct escape *escape)
+static void inspect_container(const char *engine, char *const *words, int at, struct bypass *bypass)
 {
-    escape->unreachable = true;
-    problem_set(&escape->reason, "%s runs its command in a container, without the preload library",
-                engine);
+    bypass->needs_no_preload = true;
+    bypass->reason =
+        format_text("%s runs its command in a container, without the preload library", engine);
     if (is_listed(engine, "apptainer singularity"))
-        escape->engine = engine;
-    /* The others hand their whole environment on. */
+        bypass->engine = engine;
+    /* Only these engines need -e options. The others pass on their whole environment. */
     if (!is_listed(engine, "docker nerdctl nvidia-docker podman"))
         return;
-    while (words[++at] && !escape->variables_at)
+    while (words[++at] && !bypass->engine_options_at)
         if (is_listed(words[at], "run exec"))
-            escape->variables_at = at + 1;
+            bypass->engine_options_at = at + 1;
     /* Nothing can be mounted in a container that is already running. */
-    if (escape->variables_at && strcmp(words[escape->variables_at - 1], "run") == 0)
-        escape->engine = engine;
+    if (bypass->engine_options_at && strcmp(words[bypass->engine_options_at - 1], "run") == 0)
+        bypass->engine = engine;
 }
 
-static void note_program(const char *name, struct escape *escape)
+static void inspect_program(const char *name, struct bypass *bypass)
 {
     struct program program;
     char real_path[PATH_MAX];
@@ -141,52 +143,53 @@ static void note_program(const char *name, struct escape *escape)
         return;
 
     /* Where busybox is the shell, /bin/sh is a link to it. */
-    escape->is_static = program.is_static && !find_wrapper(real_path);
-    escape->unreachable = escape->is_static || (program.is_privileged && !escape->front);
-    if (escape->unreachable)
-        problem_set(&escape->reason, "%s %s, so it would not load the preload library",
-                    escaped(program.path).text,
-                    escape->is_static ? "is linked statically"
-                                      : "runs with privileges of its own (setuid or the like)");
+    bypass->is_static = program.is_static && !find_wrapper(real_path);
+    bypass->needs_no_preload = bypass->is_static || (program.is_privileged && !bypass->outer_words);
+    if (bypass->needs_no_preload)
+        bypass->reason = format_text(
+            "%s %s, so it would not load the preload library", escaped(program.path).text,
+            bypass->is_static ? "is linked statically"
+                              : "runs with privileges of its own (setuid or the like)");
 }
 
-bool find_escape(char *const *command, struct escape *escape)
+bool find_bypass(char *const *command, struct bypass *bypass)
 {
-    *escape = (struct escape){0};
+    *bypass = (struct bypass){0};
     for (int at = 0; command[at];) {
         const struct wrapper *wrapper = find_wrapper(command[at]);
         if (!wrapper) {
-            if (!escape->remote)
-                note_program(command[at], escape);
+            if (!bypass->remote)
+                inspect_program(command[at], bypass);
             break;
         }
 
         int next = skip_wrapper(wrapper, command, at);
-        if (wrapper->effect == CONTAINS) {
-            note_container(wrapper->name, command, at, escape);
-        } else if (wrapper->effect != PASSES_ON ||
+        if (wrapper->effect == STARTS_CONTAINER) {
+            inspect_container(wrapper->name, command, at, bypass);
+        } else if (wrapper->effect != KEEPS_PRELOAD ||
                    (strcmp(wrapper->name, "env") == 0 && env_drops_library(command, at, next))) {
-            escape->front = next;
-            escape->remote |= wrapper->effect == GOES_AWAY;
-            problem_set(&escape->reason, "%s would run its command without the preload library",
-                        wrapper->name);
+            bypass->outer_words = next;
+            bypass->remote |= wrapper->effect == RUNS_REMOTELY;
+            bypass->reason =
+                format_text("%s would run its command without the preload library", wrapper->name);
         }
         at = next;
     }
-    return *escape->reason.text;
+    return *bypass->reason.text;
 }
 
-bool container_detaches(char *const *command, const struct escape *escape)
+bool does_container_detach(char *const *command, const struct bypass *bypass)
 {
-    char *const *word = command + escape->variables_at;
-    for (; escape->variables_at && *word && **word == '-'; word++) {
+    char *const *word = command + bypass->engine_options_at;
+    for (; bypass->engine_options_at && *word && **word == '-'; word++) {
         const char *letters = *word + 1;
         bool only_switches = !letters[strspn(letters, "Pdiqt")];
         if ((only_switches && strchr(letters, 'd')) || is_listed(*word, "--detach --detach=true"))
             return true;
-        bool whole = only_switches || strchr(*word, '=') ||
-                     is_listed(*word, "--init --interactive --privileged --read-only --rm --tty");
-        word += !whole && word[1] && *word[1] != '-';
+        bool has_no_separate_value =
+            only_switches || strchr(*word, '=') ||
+            is_listed(*word, "--init --interactive --privileged --read-only --rm --tty");
+        word += !has_no_separate_value && word[1] && *word[1] != '-';
     }
     return false;
 }
@@ -195,7 +198,7 @@ int count_wrapper_words(char *const *command)
 {
     int at = 0;
     for (const struct wrapper *wrapper;
-         command[at] && (wrapper = find_wrapper(command[at])) && wrapper->operands != ALL;)
+         command[at] && (wrapper = find_wrapper(command[at])) && wrapper->operands != ALL_WORDS;)
         at = skip_wrapper(wrapper, command, at);
     return at;
 }

@@ -1,26 +1,26 @@
 /*
- * Commands that the preload library would not reach. The broker holds a lease's memory until the
- * library draws it, so such a command would be kept out of its own lease.
+ * Detecting a command that would run without the preload library. Only the library draws a lease's
+ * memory from escrow, so such a command could not use its own lease.
  */
 #pragma once
 
-#include "proto/values/problem.h"
+#include "proto/values/text.h"
 
-/* Positions are in the command's words. */
-struct escape {
-    struct problem reason; /* "sudo drops ..."; empty if nothing escapes */
-    int front;             /* so many words must come before `gpubroker run`, not after it */
-    bool remote;           /* and they lead to another machine */
-    bool unreachable;      /* the rest would escape even so, and needs --no-preload */
-    bool is_static;        /* because it is linked statically */
-    int variables_at;      /* where a container's -e options belong, or 0 */
-    const char *engine;    /* the container's, if --container can bring the library in; or NULL */
+/* Positions are indices into the command's words. */
+struct bypass {
+    struct text reason;    /* empty if the library would be loaded */
+    int outer_words;       /* how many words belong before `gpubroker run`, as `sudo` does */
+    bool remote;           /* those words lead to another machine */
+    bool needs_no_preload; /* the remaining words would still bypass the library */
+    bool is_static;        /* the program is linked statically */
+    int engine_options_at; /* where a container's -e options belong, or 0 */
+    const char *engine;    /* the container engine, if --container supports it; or NULL */
 };
 
-bool find_escape(char *const *command, struct escape *escape);
+bool find_bypass(char *const *command, struct bypass *bypass);
 
-/* Whether the engine would return at once, and the lease end before the container has joined it. */
-bool container_detaches(char *const *command, const struct escape *escape);
+/* Whether the engine would exit at once, and so end the lease before the container joins it. */
+bool does_container_detach(char *const *command, const struct bypass *bypass);
 
-/* How many words env, nice and their kin take up before the command that they run. */
+/* How many words wrappers such as env and nice take up before the command that they run. */
 int count_wrapper_words(char *const *command);

@@ -12,7 +12,7 @@
 #include "client/job/cards.h"
 #include "environment.h"
 
-/* Where things are inside. An image has neither library, and the one needs the other. */
+/* Paths inside the container. The preload library needs libprotobuf-c, which an image lacks. */
 #define INNER_SOCKET_FOLDER "/opt/gpubroker/run"
 #define INNER_PRELOAD "/opt/gpubroker/" PRELOAD_LIBRARY
 #define INNER_PROTOBUF "/opt/gpubroker/libprotobuf-c.so.1"
@@ -22,7 +22,8 @@ struct words {
     size_t count;
 };
 
-__attribute__((format(printf, 2, 3))) static void add(struct words *words, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void add_word(struct words *words, const char *format,
+                                                           ...)
 {
     char *word;
     va_list arguments;
@@ -41,21 +42,22 @@ void free_command(char **command)
     free(command);
 }
 
-bool pack_baggage(const char *socket_path, struct baggage *baggage, struct failure *failure)
+bool find_container_mounts(const char *socket_path, struct container_mounts *mounts,
+                           struct failure *failure)
 {
-    /* The folder, because a broker that restarts makes a new socket. */
-    snprintf(baggage->socket_folder, PATH_MAX, "%.*s", (int)(basename(socket_path) - socket_path),
+    /* Mount the folder, because a broker that restarts makes a new socket. */
+    snprintf(mounts->socket_folder, PATH_MAX, "%.*s", (int)(basename(socket_path) - socket_path),
              socket_path);
-    if (!find_preload_library(baggage->preload_library, failure))
+    if (!find_preload_library(mounts->preload_library, failure))
         return false;
     Dl_info protobuf;
     if (!dladdr(protobuf_c_version(), &protobuf) ||
-        !realpath(protobuf.dli_fname, baggage->protobuf_library))
+        !realpath(protobuf.dli_fname, mounts->protobuf_library))
         return failure_set(failure, PB_ENUM(CODE, INTERNAL),
                            "cannot tell where libprotobuf-c is: use --no-preload");
 
-    const char *paths[] = {baggage->socket_folder, baggage->preload_library,
-                           baggage->protobuf_library};
+    const char *paths[] = {mounts->socket_folder, mounts->preload_library,
+                           mounts->protobuf_library};
     for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++)
         if (strpbrk(paths[i], ":,"))
             return failure_set(failure, PB_ENUM(CODE, INVALID_ARGUMENT),
@@ -65,13 +67,13 @@ bool pack_baggage(const char *socket_path, struct baggage *baggage, struct failu
     return true;
 }
 
-static struct words list_mounts(const struct baggage *baggage)
+static struct words list_volumes(const struct container_mounts *mounts)
 {
-    struct words mounts = {0};
-    add(&mounts, "%s:" INNER_SOCKET_FOLDER ":ro", baggage->socket_folder);
-    add(&mounts, "%s:" INNER_PRELOAD ":ro", baggage->preload_library);
-    add(&mounts, "%s:" INNER_PROTOBUF ":ro", baggage->protobuf_library);
-    return mounts;
+    struct words volumes = {0};
+    add_word(&volumes, "%s:" INNER_SOCKET_FOLDER ":ro", mounts->socket_folder);
+    add_word(&volumes, "%s:" INNER_PRELOAD ":ro", mounts->preload_library);
+    add_word(&volumes, "%s:" INNER_PROTOBUF ":ro", mounts->protobuf_library);
+    return volumes;
 }
 
 static bool starts_with(const char *text, const char *start)
@@ -82,15 +84,15 @@ static bool starts_with(const char *text, const char *start)
 static struct words list_variables(void)
 {
     struct words variables = {0};
-    add(&variables, "LD_PRELOAD=" INNER_PROTOBUF ":" INNER_PRELOAD);
+    add_word(&variables, "LD_PRELOAD=" INNER_PROTOBUF ":" INNER_PRELOAD);
     for (char **entry = environ; *entry; entry++) {
         if (starts_with(*entry, SOCKET_VARIABLE "="))
-            add(&variables, SOCKET_VARIABLE "=" INNER_SOCKET_FOLDER "/%s", basename(*entry));
+            add_word(&variables, SOCKET_VARIABLE "=" INNER_SOCKET_FOLDER "/%s", basename(*entry));
         else if (starts_with(*entry, LEASE_VARIABLE "=") || starts_with(*entry, "GPUBROKER_JOB_") ||
                  starts_with(*entry, VISIBLE_VARIABLE "=") ||
                  starts_with(*entry, "CUDA_DEVICE_ORDER=") ||
                  starts_with(*entry, OLLAMA_VULKAN_VARIABLE "="))
-            add(&variables, "%s", *entry);
+            add_word(&variables, "%s", *entry);
     }
     return variables;
 }
@@ -103,25 +105,25 @@ static bool needs_user(const char *engine)
     return strstr(engine, "docker") && !rootless;
 }
 
-static void add_options(struct words *command, const char *engine, const struct words *mounts,
-                        const struct words *variables)
+static void add_engine_options(struct words *command, const char *engine,
+                               const struct words *volumes, const struct words *variables)
 {
     if (needs_user(engine))
-        add(command, "--user=%u:%u", geteuid(), getegid());
-    for (size_t i = 0; i < mounts->count; i++)
-        add(command, "--volume=%s", mounts->items[i]);
+        add_word(command, "--user=%u:%u", geteuid(), getegid());
+    for (size_t i = 0; i < volumes->count; i++)
+        add_word(command, "--volume=%s", volumes->items[i]);
     for (size_t i = 0; i < variables->count; i++)
-        add(command, "--env=%s", variables->items[i]);
+        add_word(command, "--env=%s", variables->items[i]);
 }
 
-/* Its --env would split the values at their commas. `prefix` is its name in capitals. */
-static void export_for_apptainer(const char *prefix, const struct words *mounts,
+/* Apptainer's --env would split the values at commas. `prefix` is the engine's name in capitals. */
+static void export_for_apptainer(const char *prefix, const struct words *volumes,
                                  const struct words *variables)
 {
     char name[128];
     snprintf(name, sizeof(name), "%s_BIND", prefix);
-    for (size_t i = 0; i < mounts->count; i++)
-        export_item(name, ',', mounts->items[i]);
+    for (size_t i = 0; i < volumes->count; i++)
+        append_to_variable(name, ',', volumes->items[i]);
     for (size_t i = 0; i < variables->count; i++) {
         const char *entry = variables->items[i], *equals = strchr(entry, '=');
         snprintf(name, sizeof(name), "%sENV_%.*s", prefix, (int)(equals - entry), entry);
@@ -131,21 +133,21 @@ static void export_for_apptainer(const char *prefix, const struct words *mounts,
     }
 }
 
-char **containerise(char *const *command, const struct escape *escape,
-                    const struct baggage *baggage)
+char **add_container_options(char *const *command, const struct bypass *bypass,
+                             const struct container_mounts *mounts)
 {
-    struct words mounts = list_mounts(baggage), variables = list_variables(), result = {0};
-    if (strcmp(escape->engine, "apptainer") == 0)
-        export_for_apptainer("APPTAINER", &mounts, &variables);
-    else if (strcmp(escape->engine, "singularity") == 0)
-        export_for_apptainer("SINGULARITY", &mounts, &variables);
+    struct words volumes = list_volumes(mounts), variables = list_variables(), result = {0};
+    if (strcmp(bypass->engine, "apptainer") == 0)
+        export_for_apptainer("APPTAINER", &volumes, &variables);
+    else if (strcmp(bypass->engine, "singularity") == 0)
+        export_for_apptainer("SINGULARITY", &volumes, &variables);
 
     for (int at = 0; command[at]; at++) {
-        add(&result, "%s", command[at]);
-        if (at + 1 == escape->variables_at)
-            add_options(&result, escape->engine, &mounts, &variables);
+        add_word(&result, "%s", command[at]);
+        if (at + 1 == bypass->engine_options_at)
+            add_engine_options(&result, bypass->engine, &volumes, &variables);
     }
-    free_command(mounts.items);
+    free_command(volumes.items);
     free_command(variables.items);
     return result.items;
 }

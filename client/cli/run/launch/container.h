@@ -1,4 +1,4 @@
-/* Bringing a job's lease into the container that its command starts. */
+/* --container: passing a job's lease into the container that its command starts. */
 #pragma once
 
 #include <limits.h>
@@ -6,18 +6,19 @@
 #include "bypass.h"
 #include "client/channel/channel.h"
 
-/* What the container must be given, as paths on the host. */
-struct baggage {
+/* The host's paths that must be mounted in the container. */
+struct container_mounts {
     char socket_folder[PATH_MAX], preload_library[PATH_MAX], protobuf_library[PATH_MAX];
 };
 
-/* Before the wait. Fails if an engine could not be told of one of the paths. */
-bool pack_baggage(const char *socket_path, struct baggage *baggage, struct failure *failure);
+/* Fails if a path cannot be written in an engine's options. */
+bool find_container_mounts(const char *socket_path, struct container_mounts *mounts,
+                           struct failure *failure);
 
 /*
- * After export_lease(). Returns the command with the engine's options added, to be freed with
- * free_command(), and sets the variables that Apptainer reads instead of options.
+ * Call after export_lease(). Returns the command with the engine's options added, to be freed with
+ * free_command(). For Apptainer, it sets environment variables instead of adding options.
  */
-char **containerise(char *const *command, const struct escape *escape,
-                    const struct baggage *baggage);
+char **add_container_options(char *const *command, const struct bypass *bypass,
+                             const struct container_mounts *mounts);
 void free_command(char **command);

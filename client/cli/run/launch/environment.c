@@ -13,7 +13,8 @@
 #include "client/cli/base/child.h"
 #include "client/cli/base/errors.h"
 
-__attribute__((format(printf, 2, 3))) static void export(const char *name, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void export_variable(const char *name,
+                                                                  const char *format, ...)
 {
     char *value;
     va_list arguments;
@@ -25,13 +26,13 @@ __attribute__((format(printf, 2, 3))) static void export(const char *name, const
     free(value);
 }
 
-void export_item(const char *name, char separator, const char *item)
+void append_to_variable(const char *name, char separator, const char *item)
 {
     const char *list = getenv(name);
     if (list && *list)
-        export(name, "%s%c%s", list, separator, item);
+        export_variable(name, "%s%c%s", list, separator, item);
     else
-        export(name, "%s", item);
+        export_variable(name, "%s", item);
 }
 
 bool export_socket(struct channel *channel, struct failure *failure)
@@ -46,7 +47,7 @@ bool export_socket(struct channel *channel, struct failure *failure)
         if (!channel_init(channel, path, failure))
             return false;
     }
-    export(SOCKET_VARIABLE, "%s", channel->path);
+    export_variable(SOCKET_VARIABLE, "%s", channel->path);
     return true;
 }
 
@@ -79,7 +80,7 @@ bool export_preload(struct failure *failure)
 
     /* The loader splits LD_PRELOAD at spaces and colons, and its search path at : and ;. */
     if (!strpbrk(library, " :")) {
-        export_item("LD_PRELOAD", ':', library);
+        append_to_variable("LD_PRELOAD", ':', library);
         return true;
     }
     if (strpbrk(library, ":;"))
@@ -88,13 +89,13 @@ bool export_preload(struct failure *failure)
                            "':' or ';' in it",
                            quoted(library).text);
     *strrchr(library, '/') = '\0';
-    export_item("LD_LIBRARY_PATH", ':', library);
-    export_item("LD_PRELOAD", ':', PRELOAD_LIBRARY);
+    append_to_variable("LD_LIBRARY_PATH", ':', library);
+    append_to_variable("LD_PRELOAD", ':', PRELOAD_LIBRARY);
     return true;
 }
 
-struct lease_variables lease_variables(const PB(Lease) *lease, const struct cards *cards,
-                                       int64_t max_pause_ms)
+struct lease_variables format_lease_variables(const PB(Lease) *lease, const struct cards *cards,
+                                              int64_t max_pause_ms)
 {
     struct lease_variables out = {
         .max_pause_ms = max_pause_ms < 0 ? lease->max_pause_ms : (uint64_t)max_pause_ms,
@@ -111,41 +112,41 @@ struct lease_variables lease_variables(const PB(Lease) *lease, const struct card
     return out;
 }
 
-/* What every job has. `run` may itself be inside another, whose variables must go. */
+/* Sets what every job gets, and clears the variables of an outer job that started this `run`. */
 static void export_common(void)
 {
     unsetenv(LEASE_VARIABLE);
     unsetenv(JOB_GPUS_VARIABLE);
     unsetenv(JOB_LAZY_VARIABLE);
     unsetenv(JOB_LAZY_COUNT_VARIABLE);
-    export("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    export_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
     if (!getenv(OLLAMA_VULKAN_VARIABLE))
-        export(OLLAMA_VULKAN_VARIABLE, "0");
+        export_variable(OLLAMA_VULKAN_VARIABLE, "0");
 }
 
 void export_lease(const PB(Lease) *lease, const struct cards *cards, int64_t max_pause_ms)
 {
-    struct lease_variables variables = lease_variables(lease, cards, max_pause_ms);
+    struct lease_variables variables = format_lease_variables(lease, cards, max_pause_ms);
     export_common();
-    export(LEASE_VARIABLE, "%" PRIu64, lease->id);
-    export(JOB_MAX_PAUSE_VARIABLE, "%" PRIu64, variables.max_pause_ms);
-    export(VISIBLE_VARIABLE, "%s", variables.visible);
+    export_variable(LEASE_VARIABLE, "%" PRIu64, lease->id);
+    export_variable(JOB_MAX_PAUSE_VARIABLE, "%" PRIu64, variables.max_pause_ms);
+    export_variable(VISIBLE_VARIABLE, "%s", variables.visible);
     if (!lease->unheld)
-        export(JOB_GPUS_VARIABLE, "%s", variables.gpus);
+        export_variable(JOB_GPUS_VARIABLE, "%s", variables.gpus);
 }
 
 void export_lazy(const char *socket_name, size_t gpu_count)
 {
     export_common();
-    export(JOB_LAZY_VARIABLE, "%s", socket_name);
+    export_variable(JOB_LAZY_VARIABLE, "%s", socket_name);
     if (gpu_count)
-        export(JOB_LAZY_COUNT_VARIABLE, "%zu", gpu_count);
+        export_variable(JOB_LAZY_COUNT_VARIABLE, "%zu", gpu_count);
 
-    /* PyTorch and the launchers count the cards by this, without starting CUDA. */
+    /* PyTorch and launchers count the cards from this variable, without starting CUDA. */
     unsetenv(VISIBLE_VARIABLE);
     for (size_t position = 0; position < gpu_count; position++) {
         char item[24];
         snprintf(item, sizeof(item), "%zu", position);
-        export_item(VISIBLE_VARIABLE, ',', item);
+        append_to_variable(VISIBLE_VARIABLE, ',', item);
     }
 }

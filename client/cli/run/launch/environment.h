@@ -5,10 +5,10 @@
 
 #include "client/job/cards.h"
 
-/* Adds to the end of a list in a variable. */
-void export_item(const char *name, char separator, const char *item);
+/* For a variable that holds a list, such as LD_PRELOAD. */
+void append_to_variable(const char *name, char separator, const char *item);
 
-/* Makes the channel's path absolute, and sets it: the job may change folder. */
+/* Makes the channel's path absolute, since the job may change folder, and exports it. */
 bool export_socket(struct channel *channel, struct failure *failure);
 
 bool find_preload_library(char library[PATH_MAX], struct failure *failure);
@@ -24,12 +24,12 @@ struct lease_variables {
 };
 
 /* `max_pause_ms` is negative for the broker's own setting. */
-struct lease_variables lease_variables(const PB(Lease) *lease, const struct cards *cards,
-                                       int64_t max_pause_ms);
+struct lease_variables format_lease_variables(const PB(Lease) *lease, const struct cards *cards,
+                                              int64_t max_pause_ms);
 void export_lease(const PB(Lease) *lease, const struct cards *cards, int64_t max_pause_ms);
 
 /*
- * Instead, for a job that has no lease yet. Its cards go by their positions in the lease.
+ * Replaces export_lease() for a lazy job, whose cards are numbered by their positions in the lease.
  * `gpu_count` is 0 if it is not known.
  */
 void export_lazy(const char *socket_name, size_t gpu_count);

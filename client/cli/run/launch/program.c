@@ -20,10 +20,10 @@ enum {
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,
     HEAD_BYTES = 256,     /* as much of a #! line as Linux reads */
-    MAX_INTERPRETERS = 4, /* and as deep as it follows them */
+    MAX_INTERPRETERS = 4, /* as many nested interpreters as Linux follows */
 };
 
-static int executable_error(const char *path)
+static int check_executable(const char *path)
 {
     struct stat status;
     if (stat(path, &status) != 0)
@@ -38,7 +38,7 @@ static int executable_error(const char *path)
 static int search_path(const char *name, char path[PATH_MAX])
 {
     if (!*name || strchr(name, '/'))
-        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? executable_error(path)
+        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? check_executable(path)
                                                                : ENAMETOOLONG;
 
     const char *folders = getenv("PATH");
@@ -46,11 +46,11 @@ static int search_path(const char *name, char path[PATH_MAX])
     for (const char *folder = folders ? folders : DEFAULT_PATH;; folder++) {
         int length = (int)strcspn(folder, ":");
         snprintf(path, PATH_MAX, "%.*s%s%s", length, folder, length ? "/" : "", name);
-        int here = executable_error(path);
-        if (here == 0)
+        int candidate_error = check_executable(path);
+        if (candidate_error == 0)
             return 0;
-        /* A folder that may not be searched says nothing about the command. */
-        if (here == EACCES && access(path, F_OK) == 0)
+        /* EACCES for a folder in PATH does not mean that the command is there. */
+        if (candidate_error == EACCES && access(path, F_OK) == 0)
             error = EACCES;
         folder += length;
         if (!*folder)
@@ -87,8 +87,8 @@ static bool is_privileged(const char *path)
            (getuid() != 0 && getxattr(path, "security.capability", NULL, 0) > 0);
 }
 
-/* Returns true for a script, having put its interpreter in its place. */
-static bool inspect(struct program *program)
+/* For a script, replaces the path with its interpreter's and returns true. */
+static bool inspect_or_follow_shebang(struct program *program)
 {
     char head[HEAD_BYTES + 1] = "";
     int fd = open(program->path, O_RDONLY | O_CLOEXEC);
@@ -111,17 +111,17 @@ int find_program(const char *name, struct program *program)
 {
     *program = (struct program){0};
     int error = search_path(name, program->path);
-    for (int depth = 0; !error && inspect(program); depth++)
-        error = depth > MAX_INTERPRETERS ? ELOOP : executable_error(program->path);
+    for (int depth = 0; !error && inspect_or_follow_shebang(program); depth++)
+        error = depth > MAX_INTERPRETERS ? ELOOP : check_executable(program->path);
     return error;
 }
 
-static int shell_code(int error)
+static int shell_exit_code(int error)
 {
     return error == ENOENT || error == ENOTDIR ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
-int cannot_run(const char *name, int error)
+int fail_to_run(const char *name, int error)
 {
     if (error == ENOENT && !strchr(name, '/'))
         complain("cannot run %s: there is no such command in PATH%s", quoted(name).text,
@@ -132,7 +132,7 @@ int cannot_run(const char *name, int error)
     else
         complain("cannot run %s: %s%s", quoted(name).text, strerror(error),
                  error == EACCES ? "; it may need chmod +x" : "");
-    return shell_code(error);
+    return shell_exit_code(error);
 }
 
 int check_runnable(const char *name)
@@ -142,10 +142,10 @@ int check_runnable(const char *name)
     if (!error)
         return EX_OK;
     if (!program.is_script)
-        return cannot_run(name, error);
+        return fail_to_run(name, error);
 
     complain("cannot run %s: its first line names %s: %s%s", quoted(name).text,
              quoted(program.path).text, strerror(error),
              strchr(program.path, '\r') ? "; save it with Unix line endings" : "");
-    return shell_code(error);
+    return shell_exit_code(error);
 }

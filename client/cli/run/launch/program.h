@@ -5,20 +5,20 @@
 #include <stdbool.h>
 
 struct program {
-    char path[PATH_MAX]; /* of what the kernel would load: for a script, its interpreter */
+    char path[PATH_MAX]; /* the file that the kernel would load: a script's interpreter */
     bool is_script;
     bool is_static;
     bool is_privileged; /* setuid, setgid or with capabilities, so that LD_PRELOAD is ignored */
 };
 
 /*
- * Looks `name` up as execvp() does. Returns 0, or the errno with which that would fail. If it is
- * an interpreter that is at fault, `is_script` is set and `path` names it.
+ * Looks `name` up as execvp() does. Returns 0, or the errno with which execvp() would fail. If the
+ * fault is with a script's interpreter, `is_script` is set and `path` names the interpreter.
  */
 int find_program(const char *name, struct program *program);
 
-/* Says why, and returns the shell's exit code for that errno: 126 or 127. */
-int cannot_run(const char *name, int error);
+/* Prints why the command cannot run, and returns the shell's exit code for `error`: 126 or 127. */
+int fail_to_run(const char *name, int error);
 
-/* EX_OK if the command could be run now; otherwise as cannot_run(). */
+/* Returns EX_OK if the command could run now, and otherwise does as fail_to_run(). */
 int check_runnable(const char *name);

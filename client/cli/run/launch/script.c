@@ -7,11 +7,11 @@
 
 #include "bypass.h"
 
-/* Its script is its first operand, which after -c, -e or -m is code or a module. */
+/* An interpreter's script is its first operand. After -c, -e or -m, that is code or a module. */
 struct interpreter {
     const char *pattern;
-    const char *valued;   /* the short options that take any other value */
-    const char *attached; /* those that can have the script in the same word, as in -mpkg */
+    const char *with_value; /* the short options that take any other value */
+    const char *attached;   /* the options that may be joined to the script, as in -mpkg */
 };
 
 static const struct interpreter interpreters[] = {
@@ -22,7 +22,7 @@ static const struct interpreter interpreters[] = {
     {"@(Rscript|node|perl|ruby|lua|luajit)", "", "e"},
 };
 
-/* Programs and Python modules with options of their own, and then the command that matters. */
+/* Programs and Python modules that take options of their own, and then the real command. */
 static const char launchers[] =
     "@(torchrun|accelerate|deepspeed|horovodrun|mpirun|mpiexec|srun|uv|uvx|pixi|poetry|pdm|pipenv|"
     "conda|mamba|micromamba|nsys|ncu|compute-sanitizer|papermill|jupyter|make|docker|podman|"
@@ -49,10 +49,10 @@ static bool is_program_file(const char *word)
            !matches("*.@(json|yaml|yml|toml|txt|sif)", word);
 }
 
-/* These two take the words after the program, and return the place of its script or NULL. */
+/* The next two take the words after the program, and return a pointer to its script or NULL. */
 
-/* A launcher's options are too many to know, so its script is known by its looks. */
-static char *const *after_launcher(char *const *words)
+/* Launchers have too many options to list, so the script is recognised by its name or mode. */
+static char *const *find_launcher_script(char *const *words)
 {
     for (; *words; words++) {
         if (strcmp(*words, "-m") == 0 || strcmp(*words, "--module") == 0) {
@@ -66,7 +66,8 @@ static char *const *after_launcher(char *const *words)
     return NULL;
 }
 
-static char *const *after_interpreter(const struct interpreter *interpreter, char *const *words)
+static char *const *find_interpreter_script(const struct interpreter *interpreter,
+                                            char *const *words)
 {
     for (; *words && **words == '-'; words++) {
         const char *letters = *words + 1;
@@ -74,11 +75,11 @@ static char *const *after_interpreter(const struct interpreter *interpreter, cha
             return NULL; /* The script comes on stdin. */
         if (*letters == '-')
             continue;
-        size_t valued = strcspn(letters, interpreter->valued);
+        size_t with_value = strcspn(letters, interpreter->with_value);
         size_t attached = strcspn(letters, interpreter->attached);
-        if (attached < valued && letters[attached + 1])
+        if (attached < with_value && letters[attached + 1])
             return words;
-        if (letters[valued] && !letters[valued + 1] && words[1])
+        if (letters[with_value] && !letters[with_value + 1] && words[1])
             words++;
     }
     return *words ? words : NULL;
@@ -91,9 +92,9 @@ struct script find_script(char *const *command)
     while (words && *words) {
         const struct interpreter *interpreter = find_interpreter(*words);
         if (interpreter)
-            words = after_interpreter(interpreter, words + 1);
+            words = find_interpreter_script(interpreter, words + 1);
         else if (matches(launchers, *words))
-            words = after_launcher(words + 1);
+            words = find_launcher_script(words + 1);
         else
             return (struct script){program, *words};
     }

@@ -1,9 +1,9 @@
-/* Which words of a command say what it runs, as against how. */
+/* Finding the script in a command, so that runs with different arguments can share an estimate. */
 #pragma once
 
 struct script {
-    const char *program; /* behind env, nice and their kin */
-    const char *text; /* a file, a module, code, or the program again; NULL if it cannot be told */
+    const char *program; /* the first word after wrappers such as env and nice */
+    const char *text;    /* a file, a module, code, or the program again; NULL if unknown */
 };
 
 struct script find_script(char *const *command);

@@ -7,9 +7,8 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-/* The options that ask for the same memory on the same cards, in `order`. */
-static void add_options(struct shares_text *out, const PB(Lease) *lease, const int *order,
-                        int count)
+/* Appends the options that ask for the same memory on the same cards, in `order`. */
+static void add_options(struct lease_text *out, const PB(Lease) *lease, const int *order, int count)
 {
     for (int i = 0; i < count; i++)
         APPEND_TEXT(out->text, "%s%" PRIu32, i ? "," : "--device ", lease->gpus[order[i]]->index);
@@ -18,10 +17,10 @@ static void add_options(struct shares_text *out, const PB(Lease) *lease, const i
                     format_size_exact((int64_t)lease->gpus[order[i]]->bytes).text);
 }
 
-struct shares_text describe_ambiguity(const PB(Lease) *lease, const struct request *request,
-                                      bool lazy)
+struct lease_text describe_ambiguity(const PB(Lease) *lease, const struct request *request,
+                                     bool lazy)
 {
-    struct shares_text out = {""};
+    struct lease_text out = {""};
     int indices[MAX_LEASE_GPUS], order[MAX_LEASE_GPUS], count = 0;
     for (; count < MAX_LEASE_GPUS && (size_t)count < lease->n_gpus; count++)
         indices[count] = (int)local_index(&request->cards, lease->gpus[count]);
@@ -31,7 +30,7 @@ struct shares_text describe_ambiguity(const PB(Lease) *lease, const struct reque
     if (position < 0)
         return out;
 
-    /* Until then, a lazy job's processes know no index, and their numbers are positions. */
+    /* Before the grant, a lazy job's processes know no index, so their numbers are positions. */
     int number = indices[position];
     APPEND_TEXT(out.text,
                 "in %s, " VISIBLE_VARIABLE "=%d means GPU %" PRIu32

@@ -14,7 +14,7 @@
 #include "client/cli/base/signals.h"
 #include "proto/values/text.h"
 
-/* Appending: ids begin again with a new database, and a home folder serves many machines. */
+/* Append, since ids repeat after a new database, and across machines that share a home folder. */
 static int open_log(const char *path)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, 0666);
@@ -34,9 +34,9 @@ static bool prepare_log(struct detached *detached)
     return false;
 }
 
-static int await_word(int fd, pid_t child)
+static int wait_for_lease_id(int fd, pid_t child)
 {
-    /* If it were ignored, a child that was refused would take its exit code with it. */
+    /* With SIGCHLD ignored, the exit code of a child whose request was refused would be lost. */
     signal(SIGCHLD, SIG_DFL);
 
     uint64_t lease_id;
@@ -45,7 +45,8 @@ static int await_word(int fd, pid_t child)
         return EX_OK;
     }
     int status;
-    return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child ? end_like(status) : EX_SOFTWARE;
+    return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child ? mimic_wait_status(status)
+                                                                   : EX_SOFTWARE;
 }
 
 bool detach_begin(struct detached *detached, const char *log_path, int *code)
@@ -64,7 +65,7 @@ bool detach_begin(struct detached *detached, const char *log_path, int *code)
     }
     if (child > 0) {
         close(ends[1]);
-        *code = await_word(ends[0], child);
+        *code = wait_for_lease_id(ends[0], child);
         return false;
     }
     close(ends[0]);
@@ -83,17 +84,17 @@ bool detach_finish(struct detached *detached, uint64_t lease_id)
         complain("the output of lease %" PRIu64 " goes to %s", lease_id, path);
     }
 
-    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    dup2(nothing, STDIN_FILENO);
+    int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    dup2(null_fd, STDIN_FILENO);
     dup2(detached->log_fd, STDOUT_FILENO);
     dup2(detached->log_fd, STDERR_FILENO);
-    close(nothing);
+    close(null_fd);
     close(detached->log_fd);
 
-    bool told = send(detached->caller_fd, &lease_id, sizeof(lease_id), MSG_NOSIGNAL) > 0;
+    bool sent = send(detached->caller_fd, &lease_id, sizeof(lease_id), MSG_NOSIGNAL) > 0;
     close(detached->caller_fd);
-    if (!told)
+    if (!sent)
         complain("lease %" PRIu64 " is given up: the command that asked for it was interrupted",
                  lease_id);
-    return told;
+    return sent;
 }

@@ -8,14 +8,14 @@
 #include <unistd.h>
 
 #include "client/cli/base/errors.h"
+#include "client/cli/base/times.h"
 #include "client/cli/output/terminal.h"
-#include "proto/values/units.h"
 
 #define ERASE_LINE "\r\033[K"
 #define ELLIPSIS "..."
 
-/* 0 where a live line does not belong, as when it would write over the shell's prompt. */
-static size_t live_columns(void)
+/* 0 if there should be no live line, as in the background, where it would overwrite the prompt. */
+static size_t live_line_columns(void)
 {
     const char *terminal = getenv("TERM");
     if (tcgetpgrp(STDERR_FILENO) != getpgrp() || (terminal && strcmp(terminal, "dumb") == 0))
@@ -27,53 +27,50 @@ static size_t live_columns(void)
 
 void progress_clear(struct progress *progress)
 {
-    if (progress->live && live_columns())
+    if (progress->has_live_line && live_line_columns())
         fputs(ERASE_LINE, stderr);
-    progress->live = false;
+    progress->has_live_line = false;
 }
 
-static struct unit_text time_so_far(const struct progress *progress)
-{
-    int64_t ms = monotonic_ms() - progress->since_ms;
-    return format_duration(ms - ms % SECOND_MS);
-}
-
-static void say(struct progress *progress, const PB(Lease) *lease, const char *news)
+static void print_permanent_line(struct progress *progress, const PB(Lease) *lease,
+                                 const char *state)
 {
     progress_clear(progress);
-    complain("%s [request %" PRIu64 ", %s so far]", news, lease->id, time_so_far(progress).text);
-    snprintf(progress->said, sizeof(progress->said), "%s", news);
+    complain("%s [request %" PRIu64 ", %s so far]", state, lease->id,
+             format_elapsed(progress->start_ms, monotonic_ms()).text);
+    snprintf(progress->last_printed, sizeof(progress->last_printed), "%s", state);
 }
 
-static void draw(struct progress *progress, const PB(Lease) *lease, const char *news,
-                 size_t columns)
+static void update_live_line(struct progress *progress, const PB(Lease) *lease, const char *state,
+                             size_t columns)
 {
-    char text[sizeof(progress->said) + 64];
-    snprintf(text, sizeof(text), "gpubroker: [%s] %s", time_so_far(progress).text, news);
-    char *line = displayable(text);
+    char text[sizeof(progress->last_printed) + 64];
+    snprintf(text, sizeof(text), "gpubroker: [%s] %s",
+             format_elapsed(progress->start_ms, monotonic_ms()).text, state);
+    char *line = make_displayable(text);
 
-    /* A line that wrapped could not be written over. What is cut off is said once, above it. */
+    /* A wrapped line cannot be overwritten. So it is cut, and printed whole once for each cause. */
     bool cut = text_width(line) >= columns;
     PB(Cause) cause = lease->reason ? lease->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
-    if (cut && cause != progress->said_cause) {
-        say(progress, lease, news);
-        progress->said_cause = cause;
+    if (cut && cause != progress->last_printed_cause) {
+        print_permanent_line(progress, lease, state);
+        progress->last_printed_cause = cause;
     }
     if (cut)
         line[bytes_that_fit(line, columns - sizeof(ELLIPSIS))] = '\0';
     fprintf(stderr, ERASE_LINE "%s%s", line, cut ? ELLIPSIS : "");
-    progress->live = true;
+    progress->has_live_line = true;
     free(line);
 }
 
 void progress_show(struct progress *progress, const PB(Lease) *lease, bool connected)
 {
-    const struct shares_text wait = describe_wait(lease, connected);
-    const char *news = wait.text;
+    const struct lease_text wait = describe_wait(lease, connected);
+    const char *state = wait.text;
 
-    size_t columns = live_columns();
+    size_t columns = live_line_columns();
     if (columns)
-        draw(progress, lease, news, columns);
-    else if (strcmp(news, progress->said) != 0)
-        say(progress, lease, news);
+        update_live_line(progress, lease, state, columns);
+    else if (strcmp(state, progress->last_printed) != 0)
+        print_permanent_line(progress, lease, state);
 }

@@ -5,10 +5,10 @@
 #include "client/cli/views/announcements.h"
 
 struct progress {
-    int64_t since_ms;
-    char said[sizeof(struct shares_text)]; /* the news in the last line that stays */
-    PB(Cause) said_cause;
-    bool live; /* a line is on the terminal, to be written over */
+    int64_t start_ms;
+    char last_printed[sizeof(struct lease_text)]; /* the last permanent line */
+    PB(Cause) last_printed_cause;
+    bool has_live_line; /* a line that the next will overwrite */
 };
 
 void progress_show(struct progress *progress, const PB(Lease) *lease, bool connected);

@@ -48,7 +48,7 @@ size_t sizes_argument(const char *option, const char *text, uint64_t bytes[MAX_L
     return count;
 }
 
-static void take_sizes(struct request *request, const char *text)
+static void parse_mem(struct request *request, const char *text)
 {
     bool automatic = strcasecmp(text, "auto") == 0;
     request->mem_text = text;
@@ -56,7 +56,7 @@ static void take_sizes(struct request *request, const char *text)
     request->message.n_bytes = automatic ? 0 : sizes_argument("--mem", text, request->bytes);
 }
 
-static void take_devices(struct request *request, const char *text)
+static void parse_devices(struct request *request, const char *text)
 {
     size_t count = 0;
     bool fits = strlen(text) < sizeof(request->device_list);
@@ -75,14 +75,14 @@ static void take_devices(struct request *request, const char *text)
     request->device_text = text;
 }
 
-static void take_time(struct request *request, const char *text)
+static void parse_time(struct request *request, const char *text)
 {
     request->message.time_ms = (uint64_t)duration_argument("--time", text);
     if (request->message.time_ms == 0)
         exit(fail_input("--time: the time %s is zero: write one like 2h", quoted(text).text));
 }
 
-static void take_name(struct request *request, char *text)
+static void parse_name(struct request *request, char *text)
 {
     struct problem problem;
     if (!check_text(text, MAX_NAME_BYTES, "the name", &problem))
@@ -90,7 +90,7 @@ static void take_name(struct request *request, char *text)
     request->message.name = text;
 }
 
-/* --gpus says how many cards, or else a list of sizes does, or else the list of devices. */
+/* The number of cards comes from --gpus, or else the list of sizes, or else the list of devices. */
 static size_t count_cards(const struct request *request, const struct argp_state *state)
 {
     size_t sizes = request->message.n_bytes;
@@ -109,7 +109,7 @@ static size_t count_cards(const struct request *request, const struct argp_state
     return count;
 }
 
-static void settle_size(struct request *request, const struct argp_state *state)
+static void resolve_size(struct request *request, const struct argp_state *state)
 {
     PB(AcquireRequest) *message = &request->message;
     if (request->exclusive && request->mem_text)
@@ -131,7 +131,7 @@ static void settle_size(struct request *request, const struct argp_state *state)
     }
 }
 
-static void settle_wait(struct request *request, const struct argp_state *state)
+static void resolve_wait(struct request *request, const struct argp_state *state)
 {
     if (request->no_wait && request->message.wait_case)
         usage_error(state, "--wait and --no-wait contradict each other: give one");
@@ -144,7 +144,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     struct request *request = state->input;
     switch (key) {
     case KEY_MEM:
-        take_sizes(request, text);
+        parse_mem(request, text);
         return 0;
     case KEY_EXCLUSIVE:
         request->exclusive = true;
@@ -153,13 +153,13 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
         request->gpus = (uint32_t)integer_argument("--gpus", text, 1, MAX_LEASE_GPUS);
         return 0;
     case KEY_DEVICE:
-        take_devices(request, text);
+        parse_devices(request, text);
         return 0;
     case KEY_TIME:
-        take_time(request, text);
+        parse_time(request, text);
         return 0;
     case KEY_NAME:
-        take_name(request, text);
+        parse_name(request, text);
         return 0;
     case KEY_WAIT:
         request->message.wait_case = GPUBROKER__V1__ACQUIRE_REQUEST__WAIT_WAIT_MS;
@@ -173,8 +173,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
             (int32_t)integer_argument("--priority", text, -MAX_PRIORITY, MAX_PRIORITY);
         return 0;
     case ARGP_KEY_END:
-        settle_size(request, state);
-        settle_wait(request, state);
+        resolve_size(request, state);
+        resolve_wait(request, state);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -183,38 +183,38 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 
 const struct argp request_argp = {.options = options, .parser = parse_option};
 
-/* The broker then knows each card's index here, which in a container is not its own. */
-static void list_by_index(struct request *request)
+/* This tells the broker each card's index here, which in a container differs from the broker's. */
+static void set_visible_by_index(struct request *request)
 {
     struct cards *cards = &request->cards;
     for (size_t index = 0; index < MAX_GPUS; index++) {
-        bool allowed = is_allowed(cards, cards->by_index[index].text);
+        bool allowed = is_card_allowed(cards, cards->by_index[index].text);
         request->visible[index] = allowed ? cards->by_index[index].text : "";
         if (allowed)
             request->message.n_visible = index + 1;
     }
 }
 
-static void list_as_given(struct request *request)
+static void set_visible_in_given_order(struct request *request)
 {
     request->message.n_visible = request->cards.allowed_count;
     for (size_t i = 0; i < request->cards.allowed_count; i++)
         request->visible[i] = request->cards.allowed[i].text;
 }
 
-int request_find_cards(struct request *request)
+int request_restrict_cards(struct request *request)
 {
     struct failure failure;
-    if (!find_cards(&request->cards, &failure))
+    if (!find_allowed_cards(&request->cards, &failure))
         return fail(&failure);
 
     request->message.visible = request->visible;
-    bool order_is_free = request->cards.allowed_count > request_count_gpus(request) &&
-                         allowed_cards_rise(&request->cards);
-    if (order_is_free)
-        list_by_index(request);
+    bool broker_may_reorder = request->cards.allowed_count > request_count_gpus(request) &&
+                              are_allowed_cards_ascending(&request->cards);
+    if (broker_may_reorder)
+        set_visible_by_index(request);
     else
-        list_as_given(request);
+        set_visible_in_given_order(request);
     return EX_OK;
 }
 

@@ -6,7 +6,7 @@
 #include "proto/contract.h"
 #include "proto/wire.h"
 
-/* `message` points into the rest, so a request is never copied. */
+/* `message` points into the other fields, so a request must not be copied. */
 struct request {
     PB(AcquireRequest) message;
     uint32_t gpus;           /* as --gpus gave it, or 0 */
@@ -22,14 +22,14 @@ struct request {
     struct cards cards;
 };
 
-/* "20G" or "14G,9G". Returns how many. */
+/* Parses "20G" or "14G,9G", and returns the number of sizes. */
 size_t sizes_argument(const char *option, const char *text, uint64_t bytes[MAX_LEASE_GPUS]);
 
 /* A child parser. Its input is a request whose message has its initial values and its kind. */
 extern const struct argp request_argp;
 
 /* Limits the request to the cards that the caller may use. Returns the exit code. */
-int request_find_cards(struct request *request);
+int request_restrict_cards(struct request *request);
 
-/* How many cards it is for, or 0 for all of a reservation's. */
+/* 0 means all the cards of the parent reservation. */
 size_t request_count_gpus(const struct request *request);

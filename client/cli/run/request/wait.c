@@ -15,55 +15,55 @@
 struct waiter {
     struct progress progress;
     struct detached *detached;
-    bool unwanted; /* nobody could be told its id */
+    bool detach_failed;
 };
 
-static volatile sig_atomic_t interruption;
+static volatile sig_atomic_t caught_signal;
 static int wake_fd;
 
-static void note_interruption(int number)
+static void catch_signal(int number)
 {
     int error = errno;
-    interruption = number;
+    caught_signal = number;
     eventfd_write(wake_fd, 1);
     errno = error;
 }
 
-/* Each is caught only once, so that a second Ctrl-C gets past a broker that does not answer. */
-static void handle_interruptions(void (*handler)(int))
+/* Each signal is caught only once, so that a second Ctrl-C works even if the broker hangs. */
+static void set_termination_handler(void (*handler)(int))
 {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND};
     for (int number = 1; number < NSIG; number++)
-        if (asks_to_end(number))
+        if (is_termination_signal(number))
             sigaction(number, &action, NULL);
 }
 
-static bool still_wanted(struct waiter *waiter, const PB(Lease) *lease)
+static bool continue_waiting(struct waiter *waiter, const PB(Lease) *lease)
 {
-    if (waiter->detached && !interruption) {
-        waiter->unwanted = !detach_finish(waiter->detached, lease->id);
+    if (waiter->detached && !caught_signal) {
+        waiter->detach_failed = !detach_finish(waiter->detached, lease->id);
         waiter->detached = NULL;
     }
-    return !interruption && !waiter->unwanted;
+    return !caught_signal && !waiter->detach_failed;
 }
 
 static bool on_progress(const PB(Lease) *lease, bool connected, void *context)
 {
     struct waiter *waiter = context;
-    if (!still_wanted(waiter, lease))
+    if (!continue_waiting(waiter, lease))
         return false;
     progress_show(&waiter->progress, lease, connected);
     return true;
 }
 
-static void announce(const PB(Lease) *lease)
+static void print_grant(const PB(Lease) *lease)
 {
-    complain("%s", describe_announcement(lease).text);
+    complain("%s", describe_grant(lease).text);
     if (lease->sizing)
         complain("%s", describe_sizing(lease).text);
 }
 
-void abandon_lease(struct channel *channel, const PB(Lease) *lease)
+void release_unused_lease(struct channel *channel, const PB(Lease) *lease)
 {
     struct failure failure;
     PB(Lease) *released = release_lease(channel, lease->id, false, &failure);
@@ -72,29 +72,29 @@ void abandon_lease(struct channel *channel, const PB(Lease) *lease)
     pb_free(released);
 }
 
-int obtain_lease(struct channel *channel, const PB(AcquireRequest) *request,
-                 struct detached *detached, PB(Lease) **lease)
+int wait_for_lease(struct channel *channel, const PB(AcquireRequest) *request,
+                   struct detached *detached, PB(Lease) **lease)
 {
-    struct waiter waiter = {.progress.since_ms = monotonic_ms(), .detached = detached};
+    struct waiter waiter = {.progress.start_ms = monotonic_ms(), .detached = detached};
     wake_fd = eventfd(0, EFD_CLOEXEC);
     const struct wait_callbacks hooks = {on_progress, &waiter, wake_fd};
     struct failure failure;
 
-    handle_interruptions(note_interruption);
+    set_termination_handler(catch_signal);
     *lease = acquire_lease(channel, request, &hooks, &failure);
-    handle_interruptions(SIG_DFL);
+    set_termination_handler(SIG_DFL);
     close(wake_fd);
     progress_clear(&waiter.progress);
 
-    if (*lease && still_wanted(&waiter, *lease)) {
-        announce(*lease);
+    if (*lease && continue_waiting(&waiter, *lease)) {
+        print_grant(*lease);
         return EX_OK;
     }
     if (*lease)
-        abandon_lease(channel, *lease);
+        release_unused_lease(channel, *lease);
     pb_free(*lease);
     *lease = NULL;
-    if (interruption)
-        die_of(interruption);
-    return waiter.unwanted ? EX_USAGE : fail(&failure);
+    if (caught_signal)
+        die_by_signal(caught_signal);
+    return waiter.detach_failed ? EX_USAGE : fail(&failure);
 }

@@ -1,15 +1,15 @@
-/* Getting a lease, with the user watching and free to interrupt. */
+/* Waiting for a lease, while the user sees the progress and can interrupt. */
 #pragma once
 
 #include "client/channel/channel.h"
 #include "detach.h"
 
 /*
- * Returns the exit code, and with EX_OK the granted lease, which it has announced. If a signal ends
- * the wait, the request is withdrawn and the process dies of that signal. `detached` may be NULL.
+ * Returns the exit code. With EX_OK, it has set `lease` and printed the grant. If a signal ends the
+ * wait, the request is cancelled and the process dies by that signal. `detached` may be NULL.
  */
-int obtain_lease(struct channel *channel, const PB(AcquireRequest) *request,
-                 struct detached *detached, PB(Lease) **lease);
+int wait_for_lease(struct channel *channel, const PB(AcquireRequest) *request,
+                   struct detached *detached, PB(Lease) **lease);
 
-/* Gives back a lease that turned out to be of no use. */
-void abandon_lease(struct channel *channel, const PB(Lease) *lease);
+/* For a lease that was granted, but cannot be used after all. */
+void release_unused_lease(struct channel *channel, const PB(Lease) *lease);

@@ -14,42 +14,42 @@
 #include "client/job/process.h"
 
 enum {
-    FIRST_PAUSE_MS = 5,
-    LONGEST_PAUSE_MS = 250,
-    BROKER_PATIENCE_MS = 10000,
-    UNSEEN_PATIENCE_MS = 3000, /* for the broker to notice that a process has gone */
-    QUIET_MS = 2000,
+    FIRST_POLL_MS = 5,
+    MAX_POLL_MS = 250,
+    BROKER_TIMEOUT_MS = 10000,
+    INVISIBLE_TIMEOUT_MS = 3000, /* for the broker to notice that a process has gone */
+    NOTICE_DELAY_MS = 2000,
 };
 
-/* A process that has been dealt with. */
-struct tenant {
+/* A process that must stop, and what has been done about it. */
+struct holder {
     uint32_t pid;
     uint64_t start_ticks;
-    int64_t first_met_ms;
+    int64_t first_seen_ms;
     int last_signal;
 };
 
 struct eviction {
     int64_t grace_ms;
-    struct tenant *tenants;
-    size_t tenant_count;
+    struct holder *holders;
+    size_t holder_count;
 };
 
-static struct tenant *meet(struct eviction *eviction, const PB(Process) *process)
+static struct holder *track_holder(struct eviction *eviction, const PB(Process) *process)
 {
-    for (size_t i = 0; i < eviction->tenant_count; i++) {
-        struct tenant *tenant = &eviction->tenants[i];
-        if (tenant->pid == process->pid && tenant->start_ticks == process->start_ticks)
-            return tenant;
+    for (size_t i = 0; i < eviction->holder_count; i++) {
+        struct holder *holder = &eviction->holders[i];
+        if (holder->pid == process->pid && holder->start_ticks == process->start_ticks)
+            return holder;
     }
-    eviction->tenants = or_exit(
-        reallocarray(eviction->tenants, eviction->tenant_count + 1, sizeof(*eviction->tenants)));
-    struct tenant *tenant = &eviction->tenants[eviction->tenant_count++];
-    *tenant = (struct tenant){process->pid, process->start_ticks, monotonic_ms(), 0};
-    return tenant;
+    eviction->holders = or_exit(
+        reallocarray(eviction->holders, eviction->holder_count + 1, sizeof(*eviction->holders)));
+    struct holder *holder = &eviction->holders[eviction->holder_count++];
+    *holder = (struct holder){process->pid, process->start_ticks, monotonic_ms(), 0};
+    return holder;
 }
 
-size_t count_living(const PB(Lease) *lease)
+size_t count_visible_holders(const PB(Lease) *lease)
 {
     size_t count = 0;
     struct process_stat seen;
@@ -58,7 +58,7 @@ size_t count_living(const PB(Lease) *lease)
     return count;
 }
 
-static bool cannot_end(const PB(Lease) *lease, const PB(Process) *process, const char *why)
+static bool fail_to_stop(const PB(Lease) *lease, const PB(Process) *process, const char *why)
 {
     complain("lease %" PRIu64 " is marked to stop, but its process %" PRIu32 " %s", lease->id,
              process->pid, why);
@@ -68,66 +68,67 @@ static bool cannot_end(const PB(Lease) *lease, const PB(Process) *process, const
 static bool send_signal(const PB(Lease) *lease, const PB(Process) *process, int number)
 {
     return kill((pid_t)process->pid, number) == 0 || errno != EPERM ||
-           cannot_end(lease, process, "is not yours to signal: ask its owner, or use sudo");
+           fail_to_stop(lease, process, "is not yours to signal: ask its owner, or use sudo");
 }
 
-static bool evict(struct eviction *eviction, const PB(Lease) *lease, const PB(Process) *process)
+static bool stop_holder(struct eviction *eviction, const PB(Lease) *lease,
+                        const PB(Process) *process)
 {
-    struct tenant *tenant = meet(eviction, process);
-    int64_t known_for_ms = monotonic_ms() - tenant->first_met_ms;
+    struct holder *holder = track_holder(eviction, process);
+    int64_t known_for_ms = monotonic_ms() - holder->first_seen_ms;
     struct process_stat seen;
     if (!read_holder(process, &seen))
-        return tenant->last_signal || known_for_ms < UNSEEN_PATIENCE_MS ||
-               cannot_end(lease, process, "cannot be seen from here: end it from the host");
+        return holder->last_signal || known_for_ms < INVISIBLE_TIMEOUT_MS ||
+               fail_to_stop(lease, process, "cannot be seen from here: end it from the host");
 
-    int number = tenant->last_signal && known_for_ms >= eviction->grace_ms ? SIGKILL : SIGTERM;
-    if (number == tenant->last_signal)
+    int number = holder->last_signal && known_for_ms >= eviction->grace_ms ? SIGKILL : SIGTERM;
+    if (number == holder->last_signal)
         return true;
     if (!send_signal(lease, process, number))
         return false;
     complain("lease %" PRIu64 ": sent %s to process %" PRIu32, lease->id,
              number == SIGKILL ? "SIGKILL" : "SIGTERM", process->pid);
-    tenant->last_signal = number;
+    holder->last_signal = number;
     return !seen.stopped || send_signal(lease, process, SIGCONT);
 }
 
-/* A `run` that was suspended with its job cannot hear that the job must stop. */
-static bool wake(const PB(Lease) *lease, const PB(Process) *process)
+/* A `run` that was suspended with its job must be continued, or it will never stop the job. */
+static bool continue_if_stopped(const PB(Lease) *lease, const PB(Process) *process)
 {
     struct process_stat seen;
     return !read_holder(process, &seen) || !seen.stopped || send_signal(lease, process, SIGCONT);
 }
 
-static bool press(struct eviction *eviction, const PB(Lease) *lease)
+static bool stop_holders(struct eviction *eviction, const PB(Lease) *lease)
 {
-    bool possible = true;
+    bool ok = true;
     for (size_t i = 0; lease->must_stop && i < lease->n_processes; i++)
-        possible &= lease->supervised ? wake(lease, lease->processes[i])
-                                      : evict(eviction, lease, lease->processes[i]);
-    return possible;
+        ok &= lease->supervised ? continue_if_stopped(lease, lease->processes[i])
+                                : stop_holder(eviction, lease, lease->processes[i]);
+    return ok;
 }
 
 /* A reservation ends with the jobs in it. A job's buffers end with its processes. */
-static bool press_with_jobs(struct eviction *eviction, const PB(GetStatusReply) *status,
-                            const PB(Lease) *lease)
+static bool stop_lease_and_jobs(struct eviction *eviction, const PB(GetStatusReply) *status,
+                                const PB(Lease) *lease)
 {
-    bool possible = press(eviction, lease);
+    bool ok = stop_holders(eviction, lease);
     for (size_t i = 0; lease->kind == PB_ENUM(KIND, RESERVATION) && i < status->n_leases; i++)
         if (status->leases[i]->parent_id == lease->id)
-            possible &= press(eviction, status->leases[i]);
-    return possible;
+            ok &= stop_holders(eviction, status->leases[i]);
+    return ok;
 }
 
-/* One look at each lease in `pending`. Those that are settled leave it. */
-static void take_turn(struct eviction *eviction, const PB(GetStatusReply) *status,
-                      uint64_t *pending, size_t *count, int *code)
+/* Checks each lease in `pending`, and removes those that have ended or cannot be stopped. */
+static void check_pending_leases(struct eviction *eviction, const PB(GetStatusReply) *status,
+                                 uint64_t *pending, size_t *count, int *code)
 {
     size_t kept = 0;
     for (size_t i = 0; i < *count; i++) {
         const PB(Lease) *lease = find_lease(status->leases, status->n_leases, pending[i]);
         if (!lease)
             complain("lease %" PRIu64 " released", pending[i]);
-        else if (press_with_jobs(eviction, status, lease))
+        else if (stop_lease_and_jobs(eviction, status, lease))
             pending[kept++] = pending[i];
         else
             *code = EX_NOPERM;
@@ -135,34 +136,34 @@ static void take_turn(struct eviction *eviction, const PB(GetStatusReply) *statu
     *count = kept;
 }
 
-int await_ends(struct channel *channel, const uint64_t *ids, size_t count, int64_t grace_ms)
+int wait_for_release(struct channel *channel, const uint64_t *ids, size_t count, int64_t grace_ms)
 {
     struct eviction eviction = {.grace_ms = grace_ms};
     uint64_t *pending = or_exit(calloc(count + 1, sizeof(*pending)));
     memcpy(pending, ids, count * sizeof(*pending));
     int code = EX_OK;
-    int64_t heard_ms = monotonic_ms();
-    int64_t mention_ms = heard_ms + QUIET_MS;
+    int64_t last_reply_ms = monotonic_ms();
+    int64_t notice_ms = last_reply_ms + NOTICE_DELAY_MS;
 
-    for (int pause_ms = 0; count; pause_ms = MIN(2 * pause_ms + FIRST_PAUSE_MS, LONGEST_PAUSE_MS)) {
-        poll(NULL, 0, pause_ms);
+    for (int poll_ms = 0; count; poll_ms = MIN(2 * poll_ms + FIRST_POLL_MS, MAX_POLL_MS)) {
+        poll(NULL, 0, poll_ms);
         struct failure failure;
         PB(GetStatusReply) *status = get_status(channel, CALL_DEADLINE_MS, &failure);
         if (status) {
-            heard_ms = monotonic_ms();
-            take_turn(&eviction, status, pending, &count, &code);
+            last_reply_ms = monotonic_ms();
+            check_pending_leases(&eviction, status, pending, &count, &code);
             pb_free(status);
-        } else if (monotonic_ms() - heard_ms > BROKER_PATIENCE_MS) {
+        } else if (monotonic_ms() - last_reply_ms > BROKER_TIMEOUT_MS) {
             code = fail(&failure);
             break;
         }
-        if (count && monotonic_ms() >= mention_ms) {
+        if (count && monotonic_ms() >= notice_ms) {
             complain("waiting for lease %" PRIu64 "%s to end", pending[0],
                      count > 1 ? " and others" : "");
-            mention_ms = INT64_MAX;
+            notice_ms = INT64_MAX;
         }
     }
     free(pending);
-    free(eviction.tenants);
+    free(eviction.holders);
     return code;
 }

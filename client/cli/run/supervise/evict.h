@@ -1,10 +1,10 @@
-/* Waiting for released leases to be over, and ending the processes that nobody else will. */
+/* Waiting for released leases to end, and stopping the holders that have no supervisor. */
 #pragma once
 
 #include "client/channel/channel.h"
 
-/* Says of each lease when it is over, or why it will not be. Returns the exit code. */
-int await_ends(struct channel *channel, const uint64_t *ids, size_t count, int64_t grace_ms);
+/* Prints when each lease has ended, or why it will not. Returns the exit code. */
+int wait_for_release(struct channel *channel, const uint64_t *ids, size_t count, int64_t grace_ms);
 
-/* How many of the lease's processes can be seen from here, and have not exited. */
-size_t count_living(const PB(Lease) *lease);
+/* How many of the lease's holders still exist, and can be seen from this PID namespace. */
+size_t count_visible_holders(const PB(Lease) *lease);

@@ -17,59 +17,59 @@
 #include "proto/values/text.h"
 
 enum {
-    JOIN_PATIENCE_MS = 10000,
+    JOIN_TIMEOUT_MS = 10000,
     RECONNECT_MS = 200,
 };
 
-/* What the caller gave this process, and the job must get. */
-struct inheritance {
+/* The signal settings that `run` inherited, and must restore for the job. */
+struct signal_state {
     sigset_t mask;
-    struct sigaction on_child;
+    struct sigaction sigchld_action;
 };
 
-/* So that the lease outlives `run`. A broker that stays away is no reason not to start. */
-static void join(struct channel *channel, uint64_t lease_id)
+/* Makes this process a holder, so that the lease outlives `run`. Gives up if no broker answers. */
+static void join_lease(struct channel *channel, uint64_t lease_id)
 {
     PB(JoinRequest) request = PB_INIT(JOIN_REQUEST);
     request.lease_id = lease_id;
     PB(Lease) *lease = NULL;
     struct failure failure;
 
-    int64_t give_up_ms = monotonic_ms() + JOIN_PATIENCE_MS;
+    int64_t deadline_ms = monotonic_ms() + JOIN_TIMEOUT_MS;
     while (!channel_call(channel, "Join", &request, &lease, &failure)) {
         if (failure.code != PB_ENUM(CODE, UNAVAILABLE))
             _exit(fail(&failure));
-        if (monotonic_ms() >= give_up_ms)
+        if (monotonic_ms() >= deadline_ms)
             break;
         poll(NULL, 0, RECONNECT_MS);
     }
     pb_free(lease);
 }
 
-static _Noreturn void become(char **command, const struct inheritance *inheritance, int gate_fd,
-                             struct channel *channel, uint64_t lease_id)
+static _Noreturn void exec_command(char **command, const struct signal_state *signal_state,
+                                   int gate_fd, struct channel *channel, uint64_t lease_id)
 {
-    char nothing;
-    TEMP_FAILURE_RETRY(read(gate_fd, &nothing, 1));
-    sigaction(SIGCHLD, &inheritance->on_child, NULL);
-    sigprocmask(SIG_SETMASK, &inheritance->mask, NULL);
+    char byte;
+    TEMP_FAILURE_RETRY(read(gate_fd, &byte, 1));
+    sigaction(SIGCHLD, &signal_state->sigchld_action, NULL);
+    sigprocmask(SIG_SETMASK, &signal_state->mask, NULL);
 
     if (lease_id)
-        join(channel, lease_id);
+        join_lease(channel, lease_id);
     execvp(command[0], command);
-    _exit(cannot_run(command[0], errno));
+    _exit(fail_to_run(command[0], errno));
 }
 
-/* Every descendant but the main process, which has had no chance to start another. */
-static void note_strangers(struct job *job, bool had_children)
+/* Every descendant so far is unrelated, except the main process, which is still at the gate. */
+static void record_unrelated_processes(struct job *job, bool had_children)
 {
-    struct process_stat *witness = had_children ? NULL : malloc(sizeof(*witness));
-    if (witness) {
-        job->strangers = (struct process_list){witness, read_process(job->witness.pid, witness)};
+    struct process_stat *detector = had_children ? NULL : malloc(sizeof(*detector));
+    if (detector) {
+        job->unrelated = (struct process_list){detector, read_process(job->detector.pid, detector)};
         return;
     }
-    job->strangers = list_descendants(&(struct process_list){0});
-    struct process_list *list = &job->strangers;
+    job->unrelated = list_descendants(&(struct process_list){0});
+    struct process_list *list = &job->unrelated;
     for (size_t i = 0; i < list->count; i++)
         if (list->items[i].pid == job->main_pid)
             list->items[i] = list->items[--list->count];
@@ -77,16 +77,17 @@ static void note_strangers(struct job *job, bool had_children)
 
 bool job_start(struct job *job, char **command, struct channel *channel, uint64_t lease_id)
 {
-    struct inheritance inheritance;
+    struct signal_state signal_state;
     sigset_t all;
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &inheritance.mask);
-    /* If it were ignored, the job would take its exit status with it. */
-    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inheritance.on_child);
-    /* Orphans become children of this process, so none can leave the job by being one. */
+    sigprocmask(SIG_BLOCK, &all, &signal_state.mask);
+    /* With SIGCHLD ignored, the job's exit status would be lost. */
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &signal_state.sigchld_action);
+    /* The job's orphans become children of this process, so they can still be found. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     *job = (struct job){.signal_fd = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK)};
+    /* The main process waits for this pipe to close before it starts the command. */
     int gate[2];
     if (job->signal_fd < 0 || pipe2(gate, O_CLOEXEC) != 0)
         return false;
@@ -95,12 +96,12 @@ bool job_start(struct job *job, char **command, struct channel *channel, uint64_
     job->main_pid = fork();
     if (job->main_pid == 0) {
         close(gate[1]);
-        become(command, &inheritance, gate[0], channel, lease_id);
+        exec_command(command, &signal_state, gate[0], channel, lease_id);
     }
-    /* The witness comes second, so that it cannot have seen a signal that the job has not. */
+    /* The detector starts second, so that it cannot get a signal that the job has missed. */
     if (job->main_pid > 0) {
-        witness_start(&job->witness);
-        note_strangers(job, had_children);
+        detector_start(&job->detector);
+        record_unrelated_processes(job, had_children);
     }
     close(gate[0]);
     close(gate[1]);
@@ -109,33 +110,33 @@ bool job_start(struct job *job, char **command, struct channel *channel, uint64_
 
 void job_close(struct job *job)
 {
-    witness_dismiss(&job->witness);
+    detector_stop(&job->detector);
     close(job->signal_fd);
-    free(job->strangers.items);
+    free(job->unrelated.items);
 }
 
-static void reap(struct job *job)
+static void reap_children(struct job *job)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
         if (pid != job->main_pid || job->main_ended)
             continue;
-        job->stopped_by = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
+        job->stop_signal = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
         job->main_ended = WIFEXITED(status) || WIFSIGNALED(status);
-        job->status = status;
+        job->wait_status = status;
         if (job->main_ended)
-            job->stop_asked = 0;
+            job->own_stop_signal = 0;
     }
 }
 
-static void pass_on(struct job *job, const struct signalfd_siginfo *taken)
+static void forward_signal(struct job *job, const struct signalfd_siginfo *info)
 {
-    int number = (int)taken->ssi_signo;
-    job->asked_to_end |= asks_to_end(number);
-    if (!went_to_group(&job->witness, taken))
+    int number = (int)info->ssi_signo;
+    job->interrupted |= is_termination_signal(number);
+    if (!detector_take_signal(&job->detector, info))
         kill(job->main_pid, number);
     else if (getpgid(job->main_pid) == job->main_pid)
-        kill(-job->main_pid, number); /* It has made a group of its own, as timeout(1) does. */
+        kill(-job->main_pid, number); /* The job leads a group of its own, as under timeout(1). */
 }
 
 static bool is_in_foreground(void)
@@ -149,18 +150,19 @@ static bool is_in_foreground(void)
 }
 
 /*
- * The signal with which to follow the job into a stop, or 0. Whoever stops the job by its own pid
- * will continue it that way too, and would leave this process stopped for good.
+ * The signal with which this process should stop because the job has stopped, or 0. Only job
+ * control counts: whoever stops the job by its pid will continue only that pid.
  */
-static int stop_to_follow(const struct job *job)
+static int stop_signal_to_mirror(const struct job *job)
 {
     if (job->main_ended)
-        return job->stop_asked;
-    bool by_job_control = job->stop_asked || (job->stopped_by == SIGTSTP && is_in_foreground());
-    return by_job_control ? job->stopped_by : 0;
+        return job->own_stop_signal;
+    bool by_job_control =
+        job->own_stop_signal || (job->stop_signal == SIGTSTP && is_in_foreground());
+    return by_job_control ? job->stop_signal : 0;
 }
 
-static void suspend(int number, int64_t wake_ms)
+static void suspend_self(int number, int64_t wake_ms)
 {
     struct sigevent wake = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
     struct itimerspec when = {.it_value = {wake_ms / 1000, wake_ms % 1000 * 1000000}};
@@ -168,50 +170,50 @@ static void suspend(int number, int64_t wake_ms)
     bool timed = timer_create(CLOCK_MONOTONIC, &wake, &timer) == 0;
     if (timed)
         timer_settime(timer, TIMER_ABSTIME, &when, NULL);
-    suffer(number);
+    raise_unblocked(number);
     if (timed)
         timer_delete(timer);
 }
 
-bool job_take_signals(struct job *job, int64_t wake_ms)
+bool job_handle_signals(struct job *job, int64_t wake_ms)
 {
-    bool children = false, end_asked = false;
-    for (struct signalfd_siginfo taken; read(job->signal_fd, &taken, sizeof(taken)) > 0;) {
-        int number = (int)taken.ssi_signo;
+    bool child_changed = false, termination_requested = false;
+    for (struct signalfd_siginfo info; read(job->signal_fd, &info, sizeof(info)) > 0;) {
+        int number = (int)info.ssi_signo;
         if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU || number == SIGCONT)
-            job->stop_asked = number == SIGCONT ? 0 : number;
+            job->own_stop_signal = number == SIGCONT ? 0 : number;
 
         if (number == SIGCHLD)
-            children = true;
-        else if (taken.ssi_code == SI_TIMER || (pid_t)taken.ssi_pid == getpid())
-            continue; /* This process's own: its wake-up call, or SIGPIPE from its stderr. */
+            child_changed = true;
+        else if (info.ssi_code == SI_TIMER || (pid_t)info.ssi_pid == getpid())
+            continue; /* Caused by this process: its wake-up timer, or SIGPIPE from stderr. */
         else if (job->main_ended)
-            end_asked |= asks_to_end(number);
+            termination_requested |= is_termination_signal(number);
         else
-            pass_on(job, &taken);
+            forward_signal(job, &info);
     }
-    /* Only now, so that the Ctrl-C that ended the main process does not count as a second one. */
-    if (children)
-        reap(job);
+    /* Reap last, so that the Ctrl-C that ended the main process does not count as a second one. */
+    if (child_changed)
+        reap_children(job);
 
-    int stop = stop_to_follow(job);
+    int stop = stop_signal_to_mirror(job);
     if (stop && (!wake_ms || monotonic_ms() < wake_ms)) {
-        suspend(stop, wake_ms);
-        job->stop_asked = job->stopped_by = 0;
+        suspend_self(stop, wake_ms);
+        job->own_stop_signal = job->stop_signal = 0;
     }
-    return end_asked;
+    return termination_requested;
 }
 
 size_t job_signal_all(const struct job *job, int number)
 {
     if (!has_children())
         return 0;
-    struct process_list left = list_descendants(&job->strangers);
+    struct process_list remaining = list_descendants(&job->unrelated);
     size_t reached = 0;
-    for (size_t i = 0; i < left.count; i++)
-        reached += kill(left.items[i].pid, number) == 0;
-    if (left.count == 0 && !job->main_ended)
+    for (size_t i = 0; i < remaining.count; i++)
+        reached += kill(remaining.items[i].pid, number) == 0;
+    if (remaining.count == 0 && !job->main_ended)
         reached += kill(job->main_pid, number) == 0;
-    free(left.items);
+    free(remaining.items);
     return reached;
 }

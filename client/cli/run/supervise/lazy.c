@@ -19,38 +19,38 @@
 #include "client/cli/run/launch/environment.h"
 #include "client/cli/run/request/ambiguity.h"
 
-/* While this process has no descriptor to accept with. */
+/* The pause after accept() fails, as it does while this process is out of descriptors. */
 enum {
     BACK_OFF_MS = 100
 };
 
-static bool watch(const struct lazy *lazy, int fd)
+static bool add_to_epoll(const struct lazy_server *lazy, int fd)
 {
     return epoll_ctl(lazy->epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) ==
            0;
 }
 
-/* The kernel chooses the name, in the abstract namespace: so no file can be left behind. */
-bool lazy_open(struct lazy *lazy, const struct request *request, int64_t max_pause_ms,
+/* The kernel chooses a name in the abstract namespace, so no file can be left behind. */
+bool lazy_open(struct lazy_server *lazy, const struct request *request, int64_t max_pause_ms,
                const struct channel *broker, struct failure *failure)
 {
-    *lazy = (struct lazy){.request = request, .max_pause_ms = max_pause_ms};
+    *lazy = (struct lazy_server){.request = request, .max_pause_ms = max_pause_ms};
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if ((lazy->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0 ||
+    if ((lazy->listen_fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0 ||
         (lazy->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (lazy->granted_fd = eventfd(0, EFD_CLOEXEC)) < 0 ||
-        bind(lazy->listener, (struct sockaddr *)&address, sizeof(address.sun_family)) != 0 ||
-        getsockname(lazy->listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) !=
+        bind(lazy->listen_fd, (struct sockaddr *)&address, sizeof(address.sun_family)) != 0 ||
+        getsockname(lazy->listen_fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) !=
             0 ||
-        listen(lazy->listener, SOMAXCONN) != 0 || !watch(lazy, lazy->listener))
+        listen(lazy->listen_fd, SOMAXCONN) != 0 || !add_to_epoll(lazy, lazy->listen_fd))
         return failure_set(failure, PB_ENUM(CODE, INTERNAL), "cannot make a socket for --lazy: %s",
                            strerror(errno));
     memcpy(lazy->name, address.sun_path + 1, sizeof(lazy->name) - 1);
     return channel_init(&lazy->channel, broker->path, failure);
 }
 
-__attribute__((format(printf, 3, 4))) static void tell(int waiter, enum lazy_message_type letter,
-                                                       const char *format, ...)
+__attribute__((format(printf, 3, 4))) static void
+send_to_waiter(int waiter, enum lazy_message_type letter, const char *format, ...)
 {
     char message[LAZY_MESSAGE_SIZE] = {letter};
     va_list arguments;
@@ -68,12 +68,12 @@ static bool is_own_user(int fd)
            peer.uid == geteuid();
 }
 
-static void admit_newcomers(struct lazy *lazy)
+static void accept_waiters(struct lazy_server *lazy)
 {
-    for (int fd; (fd = accept4(lazy->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
+    for (int fd; (fd = accept4(lazy->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
         int *more = reallocarray(lazy->waiters, lazy->waiter_count + 1, sizeof(*more));
         lazy->waiters = more ? more : lazy->waiters;
-        if (more && is_own_user(fd) && watch(lazy, fd))
+        if (more && is_own_user(fd) && add_to_epoll(lazy, fd))
             lazy->waiters[lazy->waiter_count++] = fd;
         else
             close(fd);
@@ -82,8 +82,8 @@ static void admit_newcomers(struct lazy *lazy)
         poll(NULL, 0, BACK_OFF_MS);
 }
 
-/* A waiter sends nothing, so one whose connection can be read has gone. */
-static void drop_leavers(struct lazy *lazy)
+/* A waiter sends nothing, so a readable connection is a closed one. */
+static void drop_closed_waiters(struct lazy_server *lazy)
 {
     size_t kept = 0;
     for (size_t i = 0; i < lazy->waiter_count; i++) {
@@ -93,94 +93,97 @@ static void drop_leavers(struct lazy *lazy)
         }
         close(lazy->waiters[i]);
         if (i == 0)
-            *lazy->said.text = '\0';
+            *lazy->last_sent.text = '\0';
     }
     lazy->waiter_count = kept;
 }
 
-static bool anyone_waits(struct lazy *lazy)
+/* Returns whether any process waits. */
+static bool update_waiters(struct lazy_server *lazy)
 {
-    admit_newcomers(lazy);
-    drop_leavers(lazy);
+    accept_waiters(lazy);
+    drop_closed_waiters(lazy);
     lazy->wanted = lazy->waiter_count || lazy->lease;
     return lazy->waiter_count > 0;
 }
 
-/* News goes to one waiter's stderr and not to this process's, so that a notebook shows it. */
+/* Progress goes to the oldest waiter's stderr and not to ours, so that a notebook shows it. */
 static bool on_progress(const PB(Lease) *lease, bool connected, void *context)
 {
-    struct lazy *lazy = context;
-    if (!anyone_waits(lazy))
+    struct lazy_server *lazy = context;
+    if (!update_waiters(lazy))
         return false;
-    struct shares_text news = describe_wait(lease, connected);
-    if (strcmp(news.text, lazy->said.text) != 0)
-        tell(lazy->waiters[0], LAZY_NOTICE, "%s [request %" PRIu64 "]", news.text, lease->id);
-    lazy->said = news;
+    struct lease_text state = describe_wait(lease, connected);
+    if (strcmp(state.text, lazy->last_sent.text) != 0)
+        send_to_waiter(lazy->waiters[0], LAZY_NOTICE, "%s [request %" PRIu64 "]", state.text,
+                       lease->id);
+    lazy->last_sent = state;
     return true;
 }
 
-static void dismiss_all(struct lazy *lazy)
+static void close_waiters(struct lazy_server *lazy)
 {
     while (lazy->waiter_count)
         close(lazy->waiters[--lazy->waiter_count]);
-    *lazy->said.text = '\0';
+    *lazy->last_sent.text = '\0';
     lazy->wanted = lazy->lease;
 }
 
-static void ask(struct lazy *lazy)
+static void request_lease(struct lazy_server *lazy)
 {
     const struct wait_callbacks hooks = {on_progress, lazy, lazy->epoll_fd};
     struct failure failure;
     PB(Lease) *lease = acquire_lease(&lazy->channel, &lazy->request->message, &hooks, &failure);
     channel_close(&lazy->channel);
     if (!lease) {
-        /* If it was withdrawn there are none, and whoever has come since gets a new request. */
+        /* A cancelled request has no waiters. One that connected since gets a new request. */
         for (size_t i = 0; i < lazy->waiter_count; i++)
-            tell(lazy->waiters[i], LAZY_REFUSED, "CUDA cannot start: %s", failure.problem.text);
-        dismiss_all(lazy);
+            send_to_waiter(lazy->waiters[i], LAZY_REFUSED, "CUDA cannot start: %s",
+                           failure.problem.text);
+        close_waiters(lazy);
         return;
     }
 
     lazy->lease = lease;
     eventfd_write(lazy->granted_fd, 1);
-    tell(lazy->waiters[0], LAZY_NOTICE, "%s", describe_announcement(lease).text);
+    send_to_waiter(lazy->waiters[0], LAZY_NOTICE, "%s", describe_grant(lease).text);
     if (lease->sizing)
-        tell(lazy->waiters[0], LAZY_NOTICE, "%s", describe_sizing(lease).text);
-    struct shares_text ambiguity = describe_ambiguity(lease, lazy->request, true);
+        send_to_waiter(lazy->waiters[0], LAZY_NOTICE, "%s", describe_sizing(lease).text);
+    struct lease_text ambiguity = describe_ambiguity(lease, lazy->request, true);
     if (*ambiguity.text)
-        tell(lazy->waiters[0], LAZY_NOTICE, "%s", ambiguity.text);
+        send_to_waiter(lazy->waiters[0], LAZY_NOTICE, "%s", ambiguity.text);
 }
 
-static void hand_out(struct lazy *lazy)
+static void send_grant(struct lazy_server *lazy)
 {
     const PB(Lease) *lease = lazy->lease;
     struct lease_variables values =
-        lease_variables(lease, &lazy->request->cards, lazy->max_pause_ms);
+        format_lease_variables(lease, &lazy->request->cards, lazy->max_pause_ms);
     for (size_t i = 0; i < lazy->waiter_count; i++)
-        tell(lazy->waiters[i], LAZY_GRANTED, "%" PRIu64 " %" PRIu64 " %s", lease->id,
-             values.max_pause_ms, values.gpus);
-    dismiss_all(lazy);
+        send_to_waiter(lazy->waiters[i], LAZY_GRANTED, "%" PRIu64 " %" PRIu64 " %s", lease->id,
+                       values.max_pause_ms, values.gpus);
+    close_waiters(lazy);
 }
 
-static void *serve(void *context)
+static void *serve_waiters(void *context)
 {
-    struct lazy *lazy = context;
+    struct lazy_server *lazy = context;
     for (;;) {
         poll(&(struct pollfd){.fd = lazy->epoll_fd, .events = POLLIN}, 1, -1);
-        if (anyone_waits(lazy) && !lazy->lease)
-            ask(lazy);
+        if (update_waiters(lazy) && !lazy->lease)
+            request_lease(lazy);
         if (lazy->lease)
-            hand_out(lazy);
+            send_grant(lazy);
     }
     return NULL;
 }
 
-bool lazy_serve(struct lazy *lazy)
+bool lazy_start_thread(struct lazy_server *lazy)
 {
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, serve, lazy);
+    int error = pthread_create(&thread, NULL, serve_waiters, lazy);
     if (error)
-        close(lazy->listener);
+        close(lazy->listen_fd);
     else
         pthread_detach(thread);
     errno = error;

@@ -14,28 +14,28 @@
 #include "client/cli/base/signals.h"
 #include "client/job/process.h"
 
-#define WITNESS_NAME "signal-witness"
+#define PROCESS_NAME "signal-witness"
 
 enum {
-    ANSWER_MS = 5000,
+    ANSWER_TIMEOUT_MS = 5000,
     NO_SENDER = -1,
 };
 
-/* Otherwise `killall gpubroker` would pass for a signal to the group, and never reach the job. */
-static void change_name(void)
+/* Otherwise `killall gpubroker` would look like a signal to the group, and not be forwarded. */
+static void rename_process(void)
 {
-    prctl(PR_SET_NAME, WITNESS_NAME);
+    prctl(PR_SET_NAME, PROCESS_NAME);
     struct process_stat self;
     if (read_process(getpid(), &self) && self.arguments_start) {
         size_t length = self.arguments_end - self.arguments_start;
-        snprintf(memset((char *)self.arguments_start, 0, length), length, WITNESS_NAME);
+        snprintf(memset((char *)self.arguments_start, 0, length), length, PROCESS_NAME);
     }
 }
 
-/* Linux signals a group's newest member first, so the witness has it before anyone asks. */
-static _Noreturn void testify(int fd)
+/* Linux signals a group's newest member first, so the detector has a signal before `run` asks. */
+static _Noreturn void answer_queries(int fd)
 {
-    change_name();
+    rename_process();
     dup2(fd, STDIN_FILENO);
     closefrom(STDIN_FILENO + 1);
 
@@ -49,43 +49,43 @@ static _Noreturn void testify(int fd)
     _exit(0);
 }
 
-void witness_start(struct witness *witness)
+void detector_start(struct signal_detector *detector)
 {
-    *witness = (struct witness){0};
+    *detector = (struct signal_detector){0};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return;
-    /* As fork(), but with no signal at its exit, which keeps it out of has_children(). */
+    /* Like fork(), but with no exit signal, so that has_children() does not count the detector. */
     pid_t pid = (pid_t)syscall(SYS_clone, 0, NULL, NULL, NULL, NULL);
     if (pid == 0)
-        testify(ends[1]);
+        answer_queries(ends[1]);
     close(ends[1]);
     if (pid > 0)
-        *witness = (struct witness){pid, ends[0]};
+        *detector = (struct signal_detector){pid, ends[0]};
     else
         close(ends[0]);
 }
 
-void witness_dismiss(struct witness *witness)
+void detector_stop(struct signal_detector *detector)
 {
-    if (!witness->pid)
+    if (!detector->pid)
         return;
-    kill(witness->pid, SIGKILL);
-    waitpid(witness->pid, NULL, __WCLONE);
-    close(witness->fd);
-    witness->pid = 0;
+    kill(detector->pid, SIGKILL);
+    waitpid(detector->pid, NULL, __WCLONE);
+    close(detector->fd);
+    detector->pid = 0;
 }
 
-bool went_to_group(struct witness *witness, const struct signalfd_siginfo *taken)
+bool detector_take_signal(struct signal_detector *detector, const struct signalfd_siginfo *received)
 {
-    int number = (int)taken->ssi_signo;
-    struct pollfd answer = {.fd = witness->fd, .events = POLLIN};
+    int number = (int)received->ssi_signo;
+    struct pollfd answer = {.fd = detector->fd, .events = POLLIN};
     pid_t sender;
-    if (witness->pid && send(witness->fd, &number, sizeof(number), MSG_NOSIGNAL) > 0 &&
-        poll(&answer, 1, ANSWER_MS) > 0 && read(witness->fd, &sender, sizeof(sender)) > 0)
-        return sender == (pid_t)taken->ssi_pid;
+    if (detector->pid && send(detector->fd, &number, sizeof(number), MSG_NOSIGNAL) > 0 &&
+        poll(&answer, 1, ANSWER_TIMEOUT_MS) > 0 && read(detector->fd, &sender, sizeof(sender)) > 0)
+        return sender == (pid_t)received->ssi_pid;
 
-    /* Without one, this much is known: what the terminal sends, it sends to a group. */
-    witness_dismiss(witness);
-    return taken->ssi_code == SI_KERNEL;
+    /* With no detector, only signals from the terminal are known to have gone to the group. */
+    detector_stop(detector);
+    return received->ssi_code == SI_KERNEL;
 }

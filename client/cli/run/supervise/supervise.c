@@ -28,62 +28,62 @@
 #define MAX_WARNING_MS (5 * MINUTE_MS)
 
 enum {
-    EXIT_TIME_UP = 124, /* as timeout(1) has it */
-    QUIET_MS = 1000,    /* helpers that leave by themselves within this are not worth a word */
-    UNWATCHED_MS = 100, /* a job that is over by then is spared a thread and a connection */
+    EXIT_TIME_UP = 124,      /* as timeout(1) has it */
+    LINGER_NOTICE_MS = 1000, /* no notice for processes that exit within this */
+    WATCH_DELAY_MS = 100,    /* a job this short needs no thread and no connection */
     RECHECK_MS = 1000,
     KILL_AGAIN_MS = 100,
     BRIEF_CALL_MS = 5000,
-    STDERR_PATIENCE_MS = 1000,
+    STDERR_TIMEOUT_MS = 1000,
 };
 
-/* A job only ever moves down this list. */
+/* A job's stage only ever advances. */
 enum stage {
     RUNNING,
     LINGERING, /* the main process has ended, and others have not */
     TERMINATING,
     KILLING,
-    OVER,
+    ENDED,
 };
 
-/* Each moment is on the monotonic clock, and 0 for never. */
+/* The fields that end in _ms are times on the monotonic clock, or 0 for never. */
 struct supervisor {
     struct job job;
-    const struct plan *plan;
+    const struct job_plan *plan;
     struct channel *channel;
     const PB(Lease) *lease; /* NULL until a lazy job has one */
-    struct lazy *lazy;
-    int news_fd; /* or -1, until the lease is watched */
+    struct lazy_server *lazy;
+    int event_fd; /* or -1, until the lease is watched */
 
     enum stage stage;
     int64_t stage_ends_ms;
-    int64_t mention_ms; /* when to speak of those that linger */
+    int64_t linger_notice_ms;
     int64_t watch_ms, warn_ms;
     int64_t time_up_ms;
-    bool cut_short; /* by this process */
-    bool forced;    /* at another's wish */
+    bool terminated; /* this process sent SIGTERM */
+    bool forced;     /* by `gpubroker release --force` */
     bool out_of_time;
     bool told_to_stop;
     bool lease_lost;
 };
 
 /* A full pipe or a paused terminal must not keep the job from being stopped. */
-static bool stderr_has_room(void)
+static bool is_stderr_writable(void)
 {
-    struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
-    return poll(&room, 1, STDERR_PATIENCE_MS) > 0;
+    struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+    return poll(&output, 1, STDERR_TIMEOUT_MS) > 0;
 }
 
 __attribute__((format(printf, 2, 3))) static void notify(const struct supervisor *supervisor,
                                                          const char *format, ...)
 {
-    char text[2 * sizeof(struct shares_text)];
+    char text[2 * sizeof(struct lease_text)];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
 
-    if (!stderr_has_room())
+    if (!is_stderr_writable())
         return;
     if (supervisor->lease)
         complain("lease %" PRIu64 ": %s", supervisor->lease->id, text);
@@ -100,39 +100,38 @@ int64_t grace_argument(const char *text)
     return ms;
 }
 
-static void enter(struct supervisor *supervisor, enum stage stage, int64_t for_ms)
+static void enter_stage(struct supervisor *supervisor, enum stage stage, int64_t duration_ms)
 {
     supervisor->stage = stage;
-    supervisor->stage_ends_ms = monotonic_ms() + for_ms;
-    supervisor->mention_ms = 0;
+    supervisor->stage_ends_ms = monotonic_ms() + duration_ms;
+    supervisor->linger_notice_ms = 0;
     if (stage > LINGERING)
         supervisor->warn_ms = supervisor->time_up_ms = 0;
 }
 
-static void terminate(struct supervisor *supervisor, const char *reason)
+static void terminate_job(struct supervisor *supervisor, const char *reason)
 {
     if (supervisor->stage >= TERMINATING)
         return;
     notify(supervisor, "%s: sending SIGTERM, and SIGKILL in %s", reason,
            format_duration(supervisor->plan->grace_ms).text);
-    supervisor->cut_short = true;
+    supervisor->terminated = true;
     job_signal_all(&supervisor->job, SIGTERM);
     job_signal_all(&supervisor->job, SIGCONT);
-    enter(supervisor, TERMINATING, supervisor->plan->grace_ms);
+    enter_stage(supervisor, TERMINATING, supervisor->plan->grace_ms);
 }
 
-static void run_out_of_time(struct supervisor *supervisor)
+static void handle_time_up(struct supervisor *supervisor)
 {
-    struct problem reason;
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a lease has a time. */
     int64_t time_ms = (int64_t)supervisor->lease->time_ms;
-    problem_set(&reason, "its time of %s is up", format_duration_exact(time_ms).text);
+    struct text reason = format_text("its time of %s is up", format_duration_exact(time_ms).text);
     supervisor->out_of_time |= supervisor->stage < TERMINATING;
-    terminate(supervisor, reason.text);
+    terminate_job(supervisor, reason.text);
 }
 
-/* While the broker is away it cannot be known, and so is taken to be so. */
-static bool lease_is_in_use(const struct supervisor *supervisor)
+/* While the broker does not answer, the lease is assumed to be in use. */
+static bool is_lease_in_use(const struct supervisor *supervisor)
 {
     if (!supervisor->lease)
         return supervisor->lazy->wanted;
@@ -148,38 +147,38 @@ static bool lease_is_in_use(const struct supervisor *supervisor)
     return in_use;
 }
 
-/* What a command that succeeded leaves behind is meant: work in the background, or a daemon. */
-static void stop_lingering(struct supervisor *supervisor)
+/* Processes that a successful command leaves are taken to be deliberate, such as a daemon. */
+static void handle_lingering_processes(struct supervisor *supervisor)
 {
-    if (supervisor->job.status != 0) {
-        terminate(supervisor, "the command failed and left processes behind");
-    } else if (!supervisor->lease_lost && lease_is_in_use(supervisor)) {
+    if (supervisor->job.wait_status != 0) {
+        terminate_job(supervisor, "the command failed and left processes behind");
+    } else if (!supervisor->lease_lost && is_lease_in_use(supervisor)) {
         supervisor->stage_ends_ms = monotonic_ms() + RECHECK_MS;
     } else {
         notify(supervisor,
                "what the command left running uses no GPU, and goes on without a lease");
-        supervisor->stage = OVER;
+        supervisor->stage = ENDED;
     }
 }
 
-static void end_stage(struct supervisor *supervisor)
+static void handle_stage_timeout(struct supervisor *supervisor)
 {
     if (supervisor->stage == LINGERING) {
-        stop_lingering(supervisor);
+        handle_lingering_processes(supervisor);
         return;
     }
     if (supervisor->stage == TERMINATING)
         notify(supervisor, "still running: sending SIGKILL");
-    /* Again and again, since a process can fork while the others are being listed. */
+    /* SIGKILL is repeated, since a process can fork while the others are being listed. */
     job_signal_all(&supervisor->job, SIGKILL);
-    enter(supervisor, KILLING, KILL_AGAIN_MS);
+    enter_stage(supervisor, KILLING, KILL_AGAIN_MS);
 }
 
-static void mention_lingerers(const struct supervisor *supervisor)
+static void notify_of_lingering(const struct supervisor *supervisor)
 {
     size_t count = job_signal_all(&supervisor->job, 0);
     const char *plural = count == 1 ? "" : "es";
-    if (supervisor->job.status == 0)
+    if (supervisor->job.wait_status == 0)
         notify(supervisor, "the command has finished: waiting for %zu process%s that it started",
                count, plural);
     else
@@ -187,21 +186,21 @@ static void mention_lingerers(const struct supervisor *supervisor)
                count, plural, format_duration(supervisor->plan->grace_ms).text);
 }
 
-static void warn(const struct supervisor *supervisor)
+static void warn_of_time_limit(const struct supervisor *supervisor)
 {
     int64_t left_ms = MAX(supervisor->time_up_ms - monotonic_ms(), 0);
     if (left_ms > SECOND_MS)
-        left_ms += SECOND_MS / 2; /* It is a moment late, and should still say 5m. */
+        left_ms += SECOND_MS / 2; /* The timer fires a little late, and should still say 5m. */
     notify(supervisor, "%s left before its time is up", format_duration(left_ms).text);
 }
 
-/* True once, when the moment has come. */
-static bool has_come(int64_t *moment_ms)
+/* Returns whether the timer is due, and clears it if so. */
+static bool take_if_due(int64_t *timer_ms)
 {
-    bool come = *moment_ms && *moment_ms <= monotonic_ms();
-    if (come)
-        *moment_ms = 0;
-    return come;
+    bool due = *timer_ms && *timer_ms <= monotonic_ms();
+    if (due)
+        *timer_ms = 0;
+    return due;
 }
 
 static void start_watching(struct supervisor *supervisor)
@@ -210,138 +209,137 @@ static void start_watching(struct supervisor *supervisor)
     if (!watcher_start(&watcher, supervisor->channel, supervisor->lease))
         notify(supervisor, "cannot watch it (%s), so will not know if it is released",
                strerror(errno));
-    supervisor->news_fd = watcher.news_fd;
+    supervisor->event_fd = watcher.event_fd;
 }
 
-static void keep_time(struct supervisor *supervisor)
+static void run_timers(struct supervisor *supervisor)
 {
-    if (has_come(&supervisor->watch_ms))
+    if (take_if_due(&supervisor->watch_ms))
         start_watching(supervisor);
-    if (has_come(&supervisor->warn_ms))
-        warn(supervisor);
-    if (has_come(&supervisor->time_up_ms))
-        run_out_of_time(supervisor);
-    if (has_come(&supervisor->mention_ms))
-        mention_lingerers(supervisor);
-    if (has_come(&supervisor->stage_ends_ms))
-        end_stage(supervisor);
+    if (take_if_due(&supervisor->warn_ms))
+        warn_of_time_limit(supervisor);
+    if (take_if_due(&supervisor->time_up_ms))
+        handle_time_up(supervisor);
+    if (take_if_due(&supervisor->linger_notice_ms))
+        notify_of_lingering(supervisor);
+    if (take_if_due(&supervisor->stage_ends_ms))
+        handle_stage_timeout(supervisor);
 }
 
 static int poll_timeout_ms(const struct supervisor *supervisor)
 {
-    const int64_t moments[] = {supervisor->watch_ms, supervisor->warn_ms, supervisor->time_up_ms,
-                               supervisor->mention_ms, supervisor->stage_ends_ms};
+    const int64_t timers[] = {supervisor->watch_ms, supervisor->warn_ms, supervisor->time_up_ms,
+                              supervisor->linger_notice_ms, supervisor->stage_ends_ms};
     int64_t now_ms = monotonic_ms();
     int64_t timeout_ms = HOUR_MS;
-    for (size_t i = 0; i < sizeof(moments) / sizeof(*moments); i++)
-        if (moments[i] && moments[i] - now_ms < timeout_ms)
-            timeout_ms = moments[i] - now_ms;
+    for (size_t i = 0; i < sizeof(timers) / sizeof(*timers); i++)
+        if (timers[i] && timers[i] - now_ms < timeout_ms)
+            timeout_ms = timers[i] - now_ms;
     return timeout_ms > 0 ? (int)timeout_ms : 0;
 }
 
-static void take_news(struct supervisor *supervisor, int fd)
+static void handle_lease_event(struct supervisor *supervisor, int fd)
 {
-    struct news news;
-    if (read(fd, &news, sizeof(news)) != sizeof(news))
+    struct lease_event event;
+    if (read(fd, &event, sizeof(event)) != sizeof(event))
         return;
-    if (news.kind == NEWS_IDLE) {
-        notify(supervisor, "%s", news.reason.text);
+    if (event.kind == EVENT_IDLE) {
+        notify(supervisor, "%s", event.reason.text);
         return;
     }
-    supervisor->told_to_stop = news.kind == NEWS_MUST_STOP;
-    supervisor->lease_lost = news.kind == NEWS_LOST;
-    supervisor->forced = supervisor->told_to_stop && news.cause == PB_ENUM(CAUSE, FORCED);
+    supervisor->told_to_stop = event.kind == EVENT_MUST_STOP;
+    supervisor->lease_lost = event.kind == EVENT_LOST;
+    supervisor->forced = supervisor->told_to_stop && event.cause == PB_ENUM(CAUSE, FORCED);
     if (supervisor->lease_lost)
         notify(supervisor, "the broker no longer has it: the job goes on, unprotected");
-    else if (news.cause == PB_ENUM(CAUSE, TIME_LIMIT))
-        run_out_of_time(supervisor);
+    else if (event.cause == PB_ENUM(CAUSE, TIME_LIMIT))
+        handle_time_up(supervisor);
     else
-        terminate(supervisor, news.reason.text);
+        terminate_job(supervisor, event.reason.text);
 }
 
-static void take_signals(struct supervisor *supervisor)
+static void handle_signals(struct supervisor *supervisor)
 {
     struct job *job = &supervisor->job;
     int64_t wake_ms =
         supervisor->stage >= TERMINATING ? supervisor->stage_ends_ms : supervisor->time_up_ms;
-    bool end_asked = job_take_signals(job, wake_ms);
+    bool termination_requested = job_handle_signals(job, wake_ms);
     if (!job->main_ended)
         return;
 
     if (job_signal_all(job, 0) == 0) {
-        supervisor->stage = OVER;
+        supervisor->stage = ENDED;
     } else if (supervisor->stage == RUNNING) {
-        enter(supervisor, LINGERING, supervisor->plan->grace_ms);
-        supervisor->mention_ms = monotonic_ms() + QUIET_MS;
-    } else if (end_asked && supervisor->stage == LINGERING) {
-        terminate(supervisor, "interrupted");
-    } else if (end_asked) {
-        end_stage(supervisor);
+        enter_stage(supervisor, LINGERING, supervisor->plan->grace_ms);
+        supervisor->linger_notice_ms = monotonic_ms() + LINGER_NOTICE_MS;
+    } else if (termination_requested && supervisor->stage == LINGERING) {
+        terminate_job(supervisor, "interrupted");
+    } else if (termination_requested) {
+        handle_stage_timeout(supervisor);
     }
 }
 
 /* The time counts from the grant, which is long ago if `run` was suspended while it waited. */
 static void set_timers(struct supervisor *supervisor)
 {
-    int64_t gone_ms = now_unix_ms() - supervisor->lease->granted_unix_ms;
+    int64_t elapsed_ms = now_unix_ms() - supervisor->lease->granted_unix_ms;
     int64_t time_ms = (int64_t)supervisor->lease->time_ms;
-    supervisor->time_up_ms = monotonic_ms() + time_ms - MIN(MAX(gone_ms, 0), time_ms);
+    supervisor->time_up_ms = monotonic_ms() + time_ms - MIN(MAX(elapsed_ms, 0), time_ms);
     supervisor->warn_ms = supervisor->time_up_ms - MIN(time_ms / 10, MAX_WARNING_MS);
 }
 
-static void take_lease(struct supervisor *supervisor, const PB(Lease) *lease)
+static void set_lease(struct supervisor *supervisor, const PB(Lease) *lease)
 {
     supervisor->lease = lease;
-    supervisor->watch_ms = monotonic_ms() + UNWATCHED_MS;
+    supervisor->watch_ms = monotonic_ms() + WATCH_DELAY_MS;
     if (lease->time_ms && supervisor->stage < TERMINATING)
         set_timers(supervisor);
 }
 
-static void see_through(struct supervisor *supervisor)
+static void wait_for_job(struct supervisor *supervisor)
 {
-    struct lazy *lazy = supervisor->lazy;
-    supervisor->news_fd = -1;
+    struct lazy_server *lazy = supervisor->lazy;
+    supervisor->event_fd = -1;
     if (!lazy)
-        take_lease(supervisor, supervisor->lease);
+        set_lease(supervisor, supervisor->lease);
 
-    while (supervisor->stage != OVER) {
+    while (supervisor->stage != ENDED) {
         struct pollfd fds[] = {
             {.fd = supervisor->job.signal_fd, .events = POLLIN},
-            {.fd = supervisor->news_fd, .events = POLLIN},
+            {.fd = supervisor->event_fd, .events = POLLIN},
             {.fd = lazy && !supervisor->lease ? lazy->granted_fd : -1, .events = POLLIN},
         };
         poll(fds, 3, poll_timeout_ms(supervisor));
-        take_signals(supervisor);
+        handle_signals(supervisor);
         if (lazy && !supervisor->lease && lazy->lease)
-            take_lease(supervisor, lazy->lease);
-        if (supervisor->stage != OVER)
-            keep_time(supervisor);
-        if (supervisor->stage != OVER && fds[1].revents)
-            take_news(supervisor, supervisor->news_fd);
+            set_lease(supervisor, lazy->lease);
+        if (supervisor->stage != ENDED)
+            run_timers(supervisor);
+        if (supervisor->stage != ENDED && fds[1].revents)
+            handle_lease_event(supervisor, supervisor->event_fd);
     }
 }
 
-/* What a container's daemon has started is in the lease, but is no descendant of this process. */
-static void see_to_strangers(const struct supervisor *supervisor, const PB(Lease) *lease)
+/* Processes that a container's daemon started hold the lease, but are not our descendants. */
+static void handle_remaining_holders(const struct supervisor *supervisor, const PB(Lease) *lease)
 {
-    size_t count = count_living(lease);
+    size_t count = count_visible_holders(lease);
     if (count && (supervisor->told_to_stop || supervisor->out_of_time))
-        await_ends(supervisor->channel, &lease->id, 1, supervisor->plan->grace_ms);
+        wait_for_release(supervisor->channel, &lease->id, 1, supervisor->plan->grace_ms);
     else if (count)
         notify(supervisor, "it lasts until %zu more process%s: see 'gpubroker status'", count,
                count == 1 ? " exits" : "es exit");
 }
 
 /* If this fails, the broker ends the lease anyway when it finds its processes gone. */
-static void release_and_sum_up(const struct supervisor *supervisor)
+static void release_and_summarise(const struct supervisor *supervisor)
 {
-    const struct plan *plan = supervisor->plan;
-    bool interrupted =
-        supervisor->job.asked_to_end || supervisor->out_of_time || supervisor->forced;
-    bool failed = supervisor->job.status != 0;
+    const struct job_plan *plan = supervisor->plan;
+    bool interrupted = supervisor->job.interrupted || supervisor->out_of_time || supervisor->forced;
+    bool failed = supervisor->job.wait_status != 0;
     PB(ReleaseRequest) request = PB_INIT(RELEASE_REQUEST);
     request.lease_id = supervisor->lease->id;
-    request.succeeded = !failed && !interrupted && !supervisor->cut_short;
+    request.succeeded = !failed && !interrupted && !supervisor->terminated;
 
     struct failure failure;
     PB(Lease) *lease =
@@ -353,40 +351,41 @@ static void release_and_sum_up(const struct supervisor *supervisor)
         notify(supervisor, "its peak is not known: %s", failure.problem.text);
 
     if (lease)
-        see_to_strangers(supervisor, lease);
-    if (lease && lease->shortfall && failed && !interrupted && stderr_has_room())
+        handle_remaining_holders(supervisor, lease);
+    if (lease && lease->shortfall && failed && !interrupted && is_stderr_writable())
         advise_after_shortfall(supervisor->channel, lease, &plan->typed);
     pb_free(lease);
 }
 
-/* A lazy request that still waits is cancelled by the end of this process. */
-static int finish(struct supervisor *supervisor)
+/* If a lazy job's request still waits, the exit of this process cancels it. */
+static int wait_and_release(struct supervisor *supervisor)
 {
-    see_through(supervisor);
+    wait_for_job(supervisor);
     if (supervisor->lease && !supervisor->lease_lost)
-        release_and_sum_up(supervisor);
+        release_and_summarise(supervisor);
     job_close(&supervisor->job);
-    return supervisor->out_of_time ? EXIT_TIME_UP : end_like(supervisor->job.status);
+    return supervisor->out_of_time ? EXIT_TIME_UP : mimic_wait_status(supervisor->job.wait_status);
 }
 
-int supervise(const struct plan *plan, struct channel *channel, const PB(Lease) *lease)
+int supervise_job(const struct job_plan *plan, struct channel *channel, const PB(Lease) *lease)
 {
     struct supervisor supervisor = {.plan = plan, .channel = channel, .lease = lease};
     if (job_start(&supervisor.job, plan->command, channel, lease->id))
-        return finish(&supervisor);
+        return wait_and_release(&supervisor);
 
-    int code = cannot_run(plan->command[0], errno);
-    abandon_lease(channel, lease);
+    int code = fail_to_run(plan->command[0], errno);
+    release_unused_lease(channel, lease);
     return code;
 }
 
-int supervise_lazily(const struct plan *plan, struct channel *channel, struct lazy *lazy)
+int supervise_lazy_job(const struct job_plan *plan, struct channel *channel,
+                       struct lazy_server *lazy)
 {
     struct supervisor supervisor = {.plan = plan, .channel = channel, .lazy = lazy};
     if (!job_start(&supervisor.job, plan->command, channel, 0))
-        return cannot_run(plan->command[0], errno);
-    /* Only now: the thread must not be there at the fork, and must have every signal blocked. */
-    if (!lazy_serve(lazy))
+        return fail_to_run(plan->command[0], errno);
+    /* The thread must not exist at the fork, and must start with every signal blocked. */
+    if (!lazy_start_thread(lazy))
         notify(&supervisor, "cannot start a thread (%s), so it can get no lease", strerror(errno));
-    return finish(&supervisor);
+    return wait_and_release(&supervisor);
 }

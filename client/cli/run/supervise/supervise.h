@@ -1,4 +1,4 @@
-/* Seeing a job through, from its start to the release of its lease. */
+/* Supervising a job, from its start to the release of its lease. */
 #pragma once
 
 #include "client/channel/channel.h"
@@ -8,15 +8,16 @@
 
 #define DEFAULT_GRACE_MS (10 * SECOND_MS)
 
-/* The value of --grace. It is limited, since a job outstays its lease by that much. */
+/* Parses --grace. The value is limited, since a job can outlast its --time by that much. */
 int64_t grace_argument(const char *text);
 
-struct plan {
+struct job_plan {
     char **command;
     int64_t grace_ms;
-    struct typed typed;
+    struct command_line typed;
 };
 
-/* These return `run`'s exit code, or die of the signal that the job died of. */
-int supervise(const struct plan *plan, struct channel *channel, const PB(Lease) *lease);
-int supervise_lazily(const struct plan *plan, struct channel *channel, struct lazy *lazy);
+/* These return `run`'s exit code, or die by the signal that killed the job. */
+int supervise_job(const struct job_plan *plan, struct channel *channel, const PB(Lease) *lease);
+int supervise_lazy_job(const struct job_plan *plan, struct channel *channel,
+                       struct lazy_server *lazy);

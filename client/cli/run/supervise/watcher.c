@@ -14,30 +14,30 @@ enum {
     RECONNECT_MS = 500,
 };
 
-static void tell(const struct watcher *watcher, const struct news *news)
+static void send_event(const struct watcher *watcher, const struct lease_event *event)
 {
-    TEMP_FAILURE_RETRY(write(watcher->tell_fd, news, sizeof(*news)));
+    TEMP_FAILURE_RETRY(write(watcher->write_fd, event, sizeof(*event)));
 }
 
-static void pass_on_idleness(struct watcher *watcher, const PB(Idle) *idle)
+static void forward_idle_notice(struct watcher *watcher, const PB(Idle) *idle)
 {
-    if (!idle || idle->notice_unix_ms <= watcher->noticed_unix_ms)
+    if (!idle || idle->notice_unix_ms <= watcher->last_notice_unix_ms)
         return;
-    watcher->noticed_unix_ms = idle->notice_unix_ms;
-    struct news news = {.kind = NEWS_IDLE};
-    problem_set(&news.reason, "%s", idle->message);
-    tell(watcher, &news);
+    watcher->last_notice_unix_ms = idle->notice_unix_ms;
+    struct lease_event event = {.kind = EVENT_IDLE};
+    event.reason = format_text("%s", idle->message);
+    send_event(watcher, &event);
 }
 
-static struct news await_news(struct watcher *watcher)
+static struct lease_event wait_for_final_event(struct watcher *watcher)
 {
-    struct news news = {0};
+    struct lease_event event = {0};
     for (uint64_t cursor = 0;;) {
         struct failure failure;
         PB(Lease) *lease =
             watch_lease(&watcher->channel, watcher->lease_id, cursor, WATCH_DEADLINE_MS, &failure);
         if (!lease && failure.code == PB_ENUM(CODE, NOT_FOUND))
-            return news;
+            return event;
         if (!lease) {
             cursor = 0;
             poll(NULL, 0, RECONNECT_MS);
@@ -47,23 +47,23 @@ static struct news await_news(struct watcher *watcher)
         bool granted = lease->state == PB_ENUM(STATE, GRANTED) &&
                        lease->submitted_unix_ms == watcher->submitted_unix_ms;
         cursor = lease->cursor;
-        news.kind = granted && lease->must_stop ? NEWS_MUST_STOP : NEWS_LOST;
+        event.kind = granted && lease->must_stop ? EVENT_MUST_STOP : EVENT_LOST;
         if (granted)
-            pass_on_idleness(watcher, lease->idle);
-        news.cause = lease->reason ? lease->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
-        problem_set(&news.reason, "%s", lease_reason(lease));
+            forward_idle_notice(watcher, lease->idle);
+        event.cause = lease->reason ? lease->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
+        event.reason = format_text("%s", lease_reason(lease));
         pb_free(lease);
-        if (news.kind == NEWS_MUST_STOP || !granted)
-            return news;
+        if (event.kind == EVENT_MUST_STOP || !granted)
+            return event;
     }
 }
 
-static void *watch(void *context)
+static void *run_watcher(void *context)
 {
     struct watcher *watcher = context;
-    struct news news = await_news(watcher);
+    struct lease_event event = wait_for_final_event(watcher);
     channel_close(&watcher->channel);
-    tell(watcher, &news);
+    send_event(watcher, &event);
     return NULL;
 }
 
@@ -72,16 +72,16 @@ bool watcher_start(struct watcher *watcher, const struct channel *broker, const 
     *watcher = (struct watcher){
         .lease_id = lease->id,
         .submitted_unix_ms = lease->submitted_unix_ms,
-        .news_fd = -1,
+        .event_fd = -1,
     };
     struct failure failure;
     int ends[2];
     if (!channel_init(&watcher->channel, broker->path, &failure) || pipe2(ends, O_CLOEXEC) != 0)
         return false;
-    watcher->news_fd = ends[0];
-    watcher->tell_fd = ends[1];
+    watcher->event_fd = ends[0];
+    watcher->write_fd = ends[1];
 
     pthread_t thread;
-    errno = pthread_create(&thread, NULL, watch, watcher);
+    errno = pthread_create(&thread, NULL, run_watcher, watcher);
     return errno == 0 && pthread_detach(thread) == 0;
 }

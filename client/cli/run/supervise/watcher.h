@@ -5,25 +5,26 @@
 #pragma once
 
 #include "client/channel/channel.h"
+#include "proto/values/text.h"
 
 struct watcher {
     struct channel channel;
     uint64_t lease_id;
     int64_t submitted_unix_ms; /* a broker with a new database gives the id to another lease */
-    int news_fd;               /* to read `struct news` from */
-    int tell_fd;
-    int64_t noticed_unix_ms; /* the last notice of idleness that was passed on */
+    int event_fd;              /* to read each struct lease_event from */
+    int write_fd;
+    int64_t last_notice_unix_ms; /* of the last idle notice that was forwarded */
 };
 
-struct news {
+struct lease_event {
     enum {
-        NEWS_LOST, /* by the broker. Nothing follows this or the next */
-        NEWS_MUST_STOP,
-        NEWS_IDLE,
+        EVENT_LOST, /* the broker no longer has the lease */
+        EVENT_MUST_STOP,
+        EVENT_IDLE,
     } kind;
     PB(Cause) cause;
-    struct problem reason;
+    struct text reason;
 };
 
-/* The thread lasts until the process ends, and so must `watcher`. */
+/* `watcher` must last until the process ends. Only EVENT_IDLE is followed by more events. */
 bool watcher_start(struct watcher *watcher, const struct channel *broker, const PB(Lease) *lease);
