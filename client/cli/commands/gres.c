@@ -125,7 +125,7 @@ static json_t *gres_json(const struct gres *gres)
     for (const struct gres_card *card = gres->cards; card < gres->cards + gres->count; card++) {
         char file[32];
         snprintf(file, sizeof(file), "/dev/nvidia%u", card->minor);
-        const struct member members[] = {
+        const struct json_member members[] = {
             {"index", json_integer(card->gpu->index)},
             {"uuid", text_json(card->gpu->uuid)},
             {"file", text_json(file)},
@@ -135,7 +135,7 @@ static json_t *gres_json(const struct gres *gres)
         };
         append_json(gpus, object_json(members));
     }
-    return object_json((const struct member[]){{"gpus", gpus}, {0}});
+    return object_json((const struct json_member[]){{"gpus", gpus}, {0}});
 }
 
 int gres_main(int argc, char **argv)

@@ -164,7 +164,7 @@ int history_main(int argc, char **argv)
     if (json) {
         json_t *leases = json_array();
         visit_history(&options, add_json, leases);
-        return print_json(object_json((const struct member[]){{"leases", leases}, {0}}));
+        return print_json(object_json((const struct json_member[]){{"leases", leases}, {0}}));
     }
     bool filtered =
         options.user.scope || options.period.since_unix_ms || options.period.until_unix_ms;

@@ -114,7 +114,7 @@ int status_on_hosts(struct hosts *hosts, bool json)
 {
     hosts_run(hosts, "status", "", "gpus");
     if (json)
-        print_json(object_json((const struct member[]){{"hosts", hosts_json(hosts)}, {0}}));
+        print_json(object_json((const struct json_member[]){{"hosts", hosts_json(hosts)}, {0}}));
     else
         print_cards(hosts);
     return hosts_finish(hosts);

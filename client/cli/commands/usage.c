@@ -225,7 +225,7 @@ static json_t *usage_json(const struct accounts *accounts, const struct usage_op
     json_t *users = json_array();
     for (size_t i = 0; i < accounts->count; i++) {
         const struct account *account = &accounts->items[i];
-        const struct member members[] = {
+        const struct json_member members[] = {
             {"user", text_json(account->user)},
             {"leased_gib_hours", json_real(account->leased_gib_hours)},
             {"used_gib_hours", json_real(account->used_gib_hours)},
@@ -237,7 +237,7 @@ static json_t *usage_json(const struct accounts *accounts, const struct usage_op
         };
         append_json(users, object_json(members));
     }
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"since_unix_ms", json_integer(options->period.since_unix_ms)},
         {"until_unix_ms", json_integer(options->period.until_unix_ms)},
         {"users", users},

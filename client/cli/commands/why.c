@@ -110,7 +110,7 @@ static int print_why(const PB(WhyReply) *why)
 
 static json_t *why_json(const PB(WhyReply) *why)
 {
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"lease", lease_json(why->lease)},
         {"holders", leases_json(why->holders, why->n_holders)},
         {"outsiders", outsiders_json(why->outsiders, why->n_outsiders)},

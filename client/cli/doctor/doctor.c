@@ -115,7 +115,7 @@ static void print_finding(const char *name, const struct finding *finding)
 
 static json_t *finding_json(const char *name, const struct finding *finding)
 {
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"name", json_string(name)},
         {"result", json_string(verdicts[finding->verdict].word)},
         {"detail", text_json(finding->detail.text)},
@@ -145,7 +145,8 @@ int doctor_main(int argc, char **argv)
             print_finding(checks[i].name, &finding);
     }
     if (json)
-        print_json(object_json((const struct member[]){{"checks", json_incref(findings)}, {0}}));
+        print_json(
+            object_json((const struct json_member[]){{"checks", json_incref(findings)}, {0}}));
 
     json_decref(findings);
     pb_free(context.status);

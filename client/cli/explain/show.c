@@ -106,7 +106,7 @@ static void print_card(const struct oom *oom)
                                       : "the driver, libraries or other programs",
         "free",
     };
-    printf("\n  %s  %s %s\n", bar_of(parts, 2 * BAR_CELLS, false).text,
+    printf("\n  %s  %s %s\n", render_bar(parts, 2 * BAR_CELLS, false).text,
            format_figure(bytes[TOTAL]).text, oom->leased ? "lease" : "card");
     for (int part = 0; part < BAR_PARTS; part++)
         if (parts[part] > 0)
@@ -242,7 +242,7 @@ json_t *findings_json(const struct findings *findings)
     json_t *failures = json_array();
     for (size_t i = 0; i < findings->count; i++) {
         const struct oom *oom = &findings->failures[i];
-        const struct member members[] = {
+        const struct json_member members[] = {
             {"cause", json_string(cause_words[oom->cause])},
             {"requested_bytes", figure_json(oom, REQUESTED)},
             {"total_bytes", figure_json(oom, TOTAL)},
@@ -254,5 +254,5 @@ json_t *findings_json(const struct findings *findings)
         };
         append_json(failures, object_json(members));
     }
-    return object_json((const struct member[]){{"failures", failures}, {0}});
+    return object_json((const struct json_member[]){{"failures", failures}, {0}});
 }

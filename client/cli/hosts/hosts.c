@@ -185,7 +185,7 @@ json_t *hosts_json(const struct hosts *hosts)
 {
     json_t *array = json_array();
     for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
-        const struct member members[] = {
+        const struct json_member members[] = {
             {"host", text_json(host->name)},
             {"error", optional_text_json(host->error.text)},
             {"reply", host->reply ? json_incref(host->reply) : json_null()},

@@ -5,12 +5,12 @@
 #include "client/cli/base/errors.h"
 #include "proto/values/text.h"
 
-json_t *object_json(const struct member *members)
+json_t *object_json(const struct json_member *members)
 {
     return extend_json(json_object(), members);
 }
 
-json_t *extend_json(json_t *object, const struct member *members)
+json_t *extend_json(json_t *object, const struct json_member *members)
 {
     for (; members->key; members++)
         or_exit(json_object_set_new(object, members->key, members->value) == 0 ? object : NULL);

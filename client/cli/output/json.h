@@ -4,16 +4,16 @@
 #include <jansson.h>
 #include <stdint.h>
 
-struct member {
+struct json_member {
     const char *key;
     json_t *value;
 };
 
 /* Takes ownership of the values. `members` ends with an empty member. */
-json_t *object_json(const struct member *members);
+json_t *object_json(const struct json_member *members);
 
 /* Adds members in the same way, and returns `object`. */
-json_t *extend_json(json_t *object, const struct member *members);
+json_t *extend_json(json_t *object, const struct json_member *members);
 
 json_t *unsigned_json(uint64_t value);
 

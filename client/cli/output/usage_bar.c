@@ -44,7 +44,7 @@ static void distribute_cells(const uint64_t bytes[BAR_PARTS], int cell_count, in
     }
 }
 
-struct bar_text bar_of(const uint64_t bytes[BAR_PARTS], int cell_count, bool coloured)
+struct bar_text render_bar(const uint64_t bytes[BAR_PARTS], int cell_count, bool coloured)
 {
     int cells[BAR_PARTS];
     distribute_cells(bytes, cell_count, cells);
@@ -68,7 +68,7 @@ struct bar_text usage_bar(const PB(Gpu) *gpu, int cell_count, bool coloured)
         gpu->outside_bytes,
         gpu->available_bytes,
     };
-    return bar_of(bytes, cell_count, coloured);
+    return render_bar(bytes, cell_count, coloured);
 }
 
 struct bar_text usage_bar_legend(bool coloured)

@@ -22,5 +22,5 @@ struct bar_text usage_bar(const PB(Gpu) *gpu, int cell_count, bool coloured);
 struct bar_text usage_bar_legend(bool coloured);
 
 /* A bar for any four amounts, in the order above. */
-struct bar_text bar_of(const uint64_t bytes[BAR_PARTS], int cell_count, bool coloured);
+struct bar_text render_bar(const uint64_t bytes[BAR_PARTS], int cell_count, bool coloured);
 const char *bar_symbol(int part);

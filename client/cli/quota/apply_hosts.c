@@ -75,7 +75,7 @@ int apply_on_hosts(struct hosts *hosts, const char *path, bool dry_run, bool jso
     for (size_t i = 0; i < hosts->count; i++)
         restore_file_name(&hosts->items[i].error, path);
     if (json)
-        print_json(object_json((const struct member[]){{"hosts", hosts_json(hosts)}, {0}}));
+        print_json(object_json((const struct json_member[]){{"hosts", hosts_json(hosts)}, {0}}));
     for (size_t i = 0; !json && i < hosts->count; i++) {
         printf("%s", i ? "\n" : "");
         print_outcome(&hosts->items[i], dry_run);

@@ -58,7 +58,7 @@ static void print_changes(const PB(QuotaChanges) *changes, bool with_authors)
 
 static json_t *change_json(const PB(QuotaChanges__Change) *change, bool with_author)
 {
-    const struct member what[] = {
+    const struct json_member what[] = {
         {"field", json_string(field_by_id(change->field)->json_key)},
         {"before", change->before_case ? value_json(change->old_value) : json_null()},
         {"after", change->after_case ? value_json(change->new_value) : json_null()},
@@ -68,7 +68,7 @@ static json_t *change_json(const PB(QuotaChanges__Change) *change, bool with_aut
     if (!with_author)
         return object;
 
-    const struct member author[] = {
+    const struct json_member author[] = {
         {"unix_ms", json_integer(change->unix_ms)},
         {"by_user", text_json(change->by_user)},
         {"by_uid", json_integer(change->by_uid)},
@@ -82,7 +82,7 @@ static json_t *changes_json(const PB(QuotaChanges) *changes, bool with_authors)
     json_t *array = json_array();
     for (size_t i = 0; i < changes->n_changes; i++)
         append_json(array, change_json(changes->changes[i], with_authors));
-    return object_json((const struct member[]){{"changes", array}, {0}});
+    return object_json((const struct json_member[]){{"changes", array}, {0}});
 }
 
 int change_quotas(const PB(ChangeQuotasRequest) *request, bool json)
@@ -90,7 +90,7 @@ int change_quotas(const PB(ChangeQuotasRequest) *request, bool json)
     PB(QuotaChanges) *changes = call_broker("ChangeQuotas", request);
     size_t count = changes->n_changes;
     if (json) {
-        const struct member outcome[] = {{"dry_run", json_boolean(request->dry_run)}, {0}};
+        const struct json_member outcome[] = {{"dry_run", json_boolean(request->dry_run)}, {0}};
         print_json(extend_json(changes_json(changes, false), outcome));
     } else if (count == 0) {
         puts("Nothing to change.");

@@ -54,7 +54,7 @@ static void print_policy_table(const struct policies *policies)
 
 static json_t *policy_json(const struct policy *policy)
 {
-    struct member members[FIELD_COUNT + 1] = {{0}};
+    struct json_member members[FIELD_COUNT + 1] = {{0}};
     for (size_t i = 0; i < FIELD_COUNT; i++) {
         const struct setting *setting = &policy->settings[i];
         members[i].key = fields[i].json_key;
@@ -68,7 +68,7 @@ static json_t *policies_json(const struct policies *policies)
     json_t *array = json_array();
     for (size_t i = 0; i < policies->count; i++)
         append_json(array, policy_json(&policies->items[i]));
-    return object_json((const struct member[]){{"policies", array}, {0}});
+    return object_json((const struct json_member[]){{"policies", array}, {0}});
 }
 
 static int show_policies(const struct argp *argp, void (*print)(const struct policies *policies),

@@ -5,7 +5,7 @@
 #include "client/cli/base/call.h"
 #include "client/cli/base/errors.h"
 
-struct policy *policy_for(struct policies *policies, const PB(Subject) *subject)
+struct policy *get_or_add_policy(struct policies *policies, const PB(Subject) *subject)
 {
     for (size_t i = policies->count; i-- > 0;) {
         struct policy *policy = &policies->items[i];
@@ -39,7 +39,7 @@ struct policies fetch_policies(void)
     struct policies policies = {0};
     for (size_t i = 0; i < reply->n_rules; i++) {
         const PB(Rule) *rule = reply->rules[i];
-        policy_for(&policies, rule->subject)->settings[field_by_id(rule->field) - fields] =
+        get_or_add_policy(&policies, rule->subject)->settings[field_by_id(rule->field) - fields] =
             (struct setting){.is_set = true, .value = rule->value};
     }
     pb_free(reply);

@@ -21,7 +21,7 @@ struct policies {
 };
 
 /* Adds an empty policy if the subject has none. The pointer is valid until the next call. */
-struct policy *policy_for(struct policies *policies, const PB(Subject) *subject);
+struct policy *get_or_add_policy(struct policies *policies, const PB(Subject) *subject);
 
 /* Whether this kind of subject can have the field. */
 bool check_field_applies(const struct field *field, const PB(Subject) *subject,

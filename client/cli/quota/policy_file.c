@@ -91,7 +91,7 @@ static bool read_entry(const struct ini_entry *entry, void *context, struct prob
     PB(Subject) subject;
     if (!parse_header(entry->section, &subject, problem))
         return false;
-    reader->current = policy_for(reader->policies, &subject);
+    reader->current = get_or_add_policy(reader->policies, &subject);
     return true;
 }
 

@@ -90,7 +90,7 @@ static int print_quota(const PB(GetQuotaReply) *quota)
 static json_t *limit_json(const PB(GetQuotaReply__Limit) *limit)
 {
     const struct field *field = field_by_id(limit->rule->field);
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"field", json_string(field->json_key)},
         {"value", value_json(limit->rule->value)},
         {"in_use", is_countable(field) ? json_integer(limit->in_use) : json_null()},
@@ -106,7 +106,7 @@ static json_t *quota_json(const PB(GetQuotaReply) *quota)
     for (size_t i = 0; i < quota->n_limits; i++)
         append_json(limits, limit_json(quota->limits[i]));
 
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"user", text_json(quota->user)},
         {"uid", json_integer(quota->uid)},
         {"limits", limits},

@@ -134,7 +134,7 @@ json_t *subject_json(const PB(Subject) *subject)
 {
     bool has_id = subject && subject->scope != PB_ENUM(SCOPE, DEFAULT);
     const char *name = has_id ? look_up_account(subject->scope, NULL, subject->id).name : NULL;
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"scope", json_string(subject ? scope_name(subject->scope) : "built_in")},
         {"name", name ? text_json(name) : json_null()},
         {"id", has_id ? json_integer(subject->id) : json_null()},

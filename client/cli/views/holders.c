@@ -141,7 +141,7 @@ json_t *outsiders_json(PB(Outsider) *const *outsiders, size_t count)
 {
     json_t *array = json_array();
     for (size_t i = 0; i < count; i++) {
-        const struct member members[] = {
+        const struct json_member members[] = {
             {"gpu", json_integer(outsiders[i]->gpu_index)},
             {"pid", json_integer(outsiders[i]->pid)},
             {"user", optional_text_json(outsiders[i]->user)},

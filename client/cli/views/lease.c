@@ -103,7 +103,7 @@ static json_t *shares_json(const PB(Lease) *lease)
     json_t *shares = json_array();
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
-        const struct member members[] = {
+        const struct json_member members[] = {
             {"index", *share->uuid ? json_integer(share->index) : json_null()},
             {"uuid", optional_text_json(share->uuid)},
             {"bytes", unsigned_json(share->bytes)},
@@ -129,7 +129,7 @@ static json_t *pids_json(const PB(Lease) *lease)
 
 json_t *lease_json(const PB(Lease) *lease)
 {
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"id", unsigned_json(lease->id)},
         {"user", text_json(lease->user)},
         {"uid", json_integer(lease->uid)},

@@ -90,7 +90,7 @@ void print_queue(const PB(GetStatusReply) *status)
 
 json_t *gpu_json(const PB(Gpu) *gpu)
 {
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"index", json_integer(gpu->index)},
         {"uuid", text_json(gpu->uuid)},
         {"model", text_json(gpu->model)},
@@ -122,7 +122,7 @@ static json_t *gpus_json(PB(Gpu) *const *gpus, size_t count)
 
 json_t *status_json(const PB(GetStatusReply) *status)
 {
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"host", text_json(status->host)},
         {"version", text_json(status->version)},
         {"now_unix_ms", json_integer(status->now_unix_ms)},
