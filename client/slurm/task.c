@@ -129,10 +129,10 @@ void start_task_in_lease(spank_t spank, struct step *step, const char *preload_l
     bool prints_messages = local_id == 0; /* once for the node, however many tasks it has */
 
     int64_t notice_ms = prints_messages ? monotonic_ms() + NOTICE_DELAY_MS : INT64_MAX;
-    const struct wait_callbacks hooks = {notify_of_wait, &notice_ms, -1};
+    const struct wait_callbacks callbacks = {notify_of_wait, &notice_ms, -1};
     if (step->lease)
         step->lease = await_lease(&step->channel, step->lease, step->wait_ms + step->restart_ms,
-                                  &hooks, &step->failure);
+                                  &callbacks, &step->failure);
     channel_close(&step->channel);
     if (step->lease && export_lease(spank, step, preload_library))
         return;

@@ -77,11 +77,11 @@ int wait_for_lease(struct channel *channel, const PB(AcquireRequest) *request,
 {
     struct waiter waiter = {.progress.start_ms = monotonic_ms(), .detached = detached};
     wake_fd = eventfd(0, EFD_CLOEXEC);
-    const struct wait_callbacks hooks = {on_progress, &waiter, wake_fd};
+    const struct wait_callbacks callbacks = {on_progress, &waiter, wake_fd};
     struct failure failure;
 
     set_termination_handler(catch_signal);
-    *lease = acquire_lease(channel, request, &hooks, &failure);
+    *lease = acquire_lease(channel, request, &callbacks, &failure);
     set_termination_handler(SIG_DFL);
     close(wake_fd);
     progress_clear(&waiter.progress);

@@ -50,9 +50,9 @@ bool lazy_open(struct lazy_server *lazy, const struct request *request, int64_t 
 }
 
 __attribute__((format(printf, 3, 4))) static void
-send_to_waiter(int waiter, enum lazy_message_type letter, const char *format, ...)
+send_to_waiter(int waiter, enum lazy_message_type type, const char *format, ...)
 {
-    char message[LAZY_MESSAGE_SIZE] = {letter};
+    char message[LAZY_MESSAGE_SIZE] = {type};
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message + 1, sizeof(message) - 1, format, arguments);
@@ -131,9 +131,9 @@ static void close_waiters(struct lazy_server *lazy)
 
 static void request_lease(struct lazy_server *lazy)
 {
-    const struct wait_callbacks hooks = {on_progress, lazy, lazy->epoll_fd};
+    const struct wait_callbacks callbacks = {on_progress, lazy, lazy->epoll_fd};
     struct failure failure;
-    PB(Lease) *lease = acquire_lease(&lazy->channel, &lazy->request->message, &hooks, &failure);
+    PB(Lease) *lease = acquire_lease(&lazy->channel, &lazy->request->message, &callbacks, &failure);
     channel_close(&lazy->channel);
     if (!lease) {
         /* A cancelled request has no waiters. One that connected since gets a new request. */
