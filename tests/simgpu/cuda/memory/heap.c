@@ -9,6 +9,7 @@ struct slab {
     int64_t free_bytes;
     bool is_open;
     LIST_HEAD(, block) blocks;
+    struct block *packed_to; /* no gap lies before this block, so a search starts after it */
     LIST_ENTRY(slab) link;
 };
 
@@ -23,16 +24,21 @@ static int64_t padded(int64_t bytes)
     return round_up(bytes, BLOCK_ALIGNMENT);
 }
 
+static int64_t end_offset(const struct block *block)
+{
+    return block ? block->region.offset + padded(block->region.span.bytes) : 0;
+}
+
 static struct gap find_gap(const struct heap *heap, int64_t bytes)
 {
     for (struct slab *slab = LIST_FIRST(&heap->open_slabs); slab; slab = LIST_NEXT(slab, link)) {
         if (slab->free_bytes < bytes)
             continue;
-        struct gap gap = {.slab = slab};
-        struct block *next = LIST_FIRST(&slab->blocks);
+        struct gap gap = {slab, slab->packed_to, end_offset(slab->packed_to)};
+        struct block *next = gap.after ? LIST_NEXT(gap.after, link) : LIST_FIRST(&slab->blocks);
         for (; next && next->region.offset - gap.offset < bytes; next = LIST_NEXT(next, link)) {
             gap.after = next;
-            gap.offset = next->region.offset + padded(next->region.span.bytes);
+            gap.offset = end_offset(next);
         }
         if (slab->span.bytes - gap.offset >= bytes)
             return gap;
@@ -82,6 +88,8 @@ CUresult heap_place(struct heap *heap, struct block *block, int64_t bytes, bool 
         LIST_INSERT_AFTER(gap.after, block, link);
     else
         LIST_INSERT_HEAD(&gap.slab->blocks, block, link);
+    if (gap.after == gap.slab->packed_to)
+        gap.slab->packed_to = block;
     gap.slab->free_bytes -= padded(bytes);
 
     block->slab = gap.slab;
@@ -99,6 +107,7 @@ void heap_remove(void *object)
         return;
     region_remove(&block->region);
     LIST_REMOVE(block, link);
+    block->slab->packed_to = NULL;
     block->slab->free_bytes += padded(block->region.span.bytes);
     if (LIST_EMPTY(&block->slab->blocks))
         free_slab(block->slab);
