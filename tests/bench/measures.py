@@ -61,7 +61,8 @@ def small(rig):
     def pair_ns(*argv):
         return rig.figures(*argv, env=env)[0]
 
-    for threads, live in itertools.product((1, 2), (1, 1000, 100_000)):
+    cases = list(itertools.product((1, 2), (1, 1000, 100_000)))
+    for threads, live in cases[::2] if rig.quick else cases:
         timed = ("bench-allocations", "pairs", live, threads)
         bare, capped = rig.medians(partial(pair_ns, *timed), partial(pair_ns, *IN_A_JOB, *timed))
         sealed = ("bench-allocations", "sealed", live, threads)

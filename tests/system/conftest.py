@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import frameworks, install  # noqa: E402
+from harness import GIB, frameworks, install  # noqa: E402
 from harness.machine import Machine  # noqa: E402
 
 
@@ -57,6 +57,7 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
+    items.sort(key=lambda item: not item.get_closest_marker("sleeps"))
 
 
 def forbid_skipping_in_ci(report):
@@ -91,13 +92,21 @@ def shared_data():
     return data_folder()
 
 
+@pytest.fixture(scope="session")
+def scratch_folder():
+    """In memory, where a sync costs nothing. Docker's /dev/shm is small, and runs no program."""
+    memory = os.statvfs("/dev/shm")
+    is_usable = memory.f_bavail * memory.f_frsize > 4 * GIB and not memory.f_flag & os.ST_NOEXEC
+    return "/dev/shm" if is_usable else "/tmp"
+
+
 @pytest.fixture
-def new_machine():
+def new_machine(scratch_folder):
     """Makes simulated machines, as in `new_machine("4G,32G", late="1s")`, and clears them away."""
     machines = []
 
     def make(cards="2x24G", runtime=False, **switches):
-        machines.append(Machine())
+        machines.append(Machine(scratch_folder))
         if cards:
             machines[-1].add_cards(cards, switches, runtime)
         return machines[-1]

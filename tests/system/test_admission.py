@@ -174,6 +174,7 @@ def test_memory_held_outside_is_named_and_never_promised(machine, broker):
     outsider = machine.cuda("context", "alloc 16G", user=BOB)
     waiter = Holder(machine, "12G", user=ALICE).waiting(cause="OUTSIDE")
 
+    wait_until(lambda: broker.call("GetStatus").outsiders[0].user == "bob", "the name's look-up")
     status = broker.call("GetStatus")
     held = machine.cards()[0].processes[outsider.pid]
     assert [(one.pid, one.user, one.bytes) for one in status.outsiders] == [

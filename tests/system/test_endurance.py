@@ -11,8 +11,8 @@ from harness import ALICE, BOB, CAROL, GIB, MIB, pb, wait_until
 from harness.jobs import wait_for_no_leases
 from harness.stress import LONG, SEED, Pipeline, database, descriptor_count, resident_bytes
 
-KILLS = 200 if LONG else 40
-GRANTS = 1_000_000 if LONG else 20_000
+KILLS = 200 if LONG else 8
+GRANTS, SLACK_BYTES = (1_000_000, MIB // 2) if LONG else (10_000, MIB // 4)
 
 # A command that finds no broker has asked for nothing, and is simply given again.
 JOBS_IN_A_ROW = """
@@ -49,6 +49,7 @@ def test_killed_at_random_moments_it_fails_no_job_and_loses_nothing(new_machine,
         if reservation:
             broker.call("Release", lease_id=reservation.id)
         reservation = broker.reserve(64 * MIB, name=f"kept{kill}")
+        wait_until(lambda: any(one.uid for one in open_leases(broker)), "a user's job")
         time.sleep(noise.uniform(0, 0.1))
         broker.kill()
         time.sleep(noise.choice([0, 0, 0.05]))
@@ -98,9 +99,9 @@ def test_grants_without_end_leave_its_memory_and_descriptors_flat(new_machine):
                     client.call_each("Release", [{"lease_id": lease.id} for lease in leases])
 
     pid = broker.process.pid
-    grant(10_000)
+    grant(10_000 if LONG else 4000)
     resident, descriptors = resident_bytes(pid), descriptor_count(pid)
     grant(GRANTS)
     wait_until(lambda: descriptor_count(pid) <= descriptors, "the descriptors to be closed")
     print(f"{resident >> 10} KiB, and {resident_bytes(pid) >> 10} KiB after {GRANTS} more grants")
-    assert resident_bytes(pid) < resident + MIB // 2
+    assert resident_bytes(pid) < resident + SLACK_BYTES

@@ -1,7 +1,6 @@
 """Whatever one user does to the sockets, another is served. The long mode times it."""
 
 import sqlite3
-import sys
 import time
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 from harness import ALICE, BOB, GIB, MIB, Holder, StatusError, pb, wait_until
 from harness.accounts import need_root
+from harness.process import BARE_PYTHON
 from harness.stress import (
     LONG,
     Pipeline,
@@ -46,7 +46,7 @@ def machine(new_machine):
 def start_nuisance(broker, how, connections, call=b"", suffix=""):
     need_root()
     arguments = [ALICE.uid, f"{broker.socket}{suffix}", how, connections, call.hex()]
-    nuisance = broker.machine.start(sys.executable, NUISANCE, *arguments)
+    nuisance = broker.machine.start(*BARE_PYTHON, NUISANCE, *arguments)
     nuisance.stdout.wait_for("started")
     return nuisance
 
@@ -70,8 +70,10 @@ def time_a_buffer(machine):
 
 @pytest.mark.parametrize("name", NUISANCES)
 def test_another_user_gets_a_buffer(machine, broker, name):
-    fill_queue_and_history(broker, 9000 if LONG else 500)
-    nuisance = start_nuisance(broker, *NUISANCES[name])
+    how, connections, call, suffix = NUISANCES[name]
+    if LONG or call:
+        fill_queue_and_history(broker, 9000 if LONG else 500)
+    nuisance = start_nuisance(broker, how, connections, call, suffix)
 
     # Longer than the ten seconds after which nng gives up on a silent connection.
     until = time.monotonic() + (15 if LONG else 0)

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from harness import ALICE, BOB, CAROL, GIB, MIB, Holder, pb, wait_until
+from harness.stress import LONG
 
 every_handle = pytest.mark.parametrize("handles", ["fd", "ipc"])
 every_ownership = pytest.mark.parametrize("own", ["leased", "all"])
@@ -136,7 +137,7 @@ def describe(value):
 
 @pytest.mark.parametrize(("handles", "own", "switches"), CROWDS, ids=describe)
 def test_sixteen_processes_of_three_users_share_two_cards(new_machine, handles, own, switches):
-    rounds = 6
+    rounds = 6 if LONG else 2
     quotas = {ALICE: (4 * GIB, 8), BOB: (7 * GIB, 8), CAROL: (12 * GIB, 2)}
     machine = new_machine("2x8G", **switches)
     without_broker = free_bytes(machine)

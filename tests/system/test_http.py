@@ -180,6 +180,7 @@ def test_silent_clients_hold_up_no_grant_and_take_few_descriptors(machine, broke
 
 
 @pytest.mark.unsanitized
+@pytest.mark.sleeps
 def test_a_silent_client_is_cut_off(site):
     with site.connect() as connection:
         assert connection.recv(1) == b""

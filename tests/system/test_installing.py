@@ -9,7 +9,7 @@ import pytest
 
 from harness import accounts, install
 
-pytestmark = [pytest.mark.unsanitized, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.installing, pytest.mark.timeout(900)]
 
 FIRST_DAY = """\
 context: ok
@@ -52,10 +52,11 @@ def git_url(bare):
     return f"file://{origin}"
 
 
-def test_from_a_git_url_into_any_prefix(bare, git_url):
+def test_from_a_git_url_through_the_quickstart_into_any_prefix(bare, git_url):
     prefix = bare.folder / "opt"
     build(bare.folder, "git", "clone", git_url, "source")
-    build(bare.folder, "cmake", "source", "-B", "build", "-G", "Ninja", "-DCMAKE_BUILD_TYPE=None")
+    unoptimised = ("env", "CMAKE_BUILD_TYPE=None", f"GPUBROKER_BUILD={bare.folder}/build")
+    build(bare.folder, *unoptimised, "source/deploy/quickstart")
     build(bare.folder, "cmake", "--build", "build")
     build(bare.folder, "cmake", "--install", "build", "--prefix", "opt")
     for folder in ("origin", "source", "build"):

@@ -2,13 +2,13 @@
 
 import re
 import shutil
-import sys
 
 import pytest
 
 from harness import GIB
 from harness.install import SOURCE
 from harness.jobs import granted_id, reserve, run_job, start_job, wait_for_no_leases, waiting_id
+from harness.process import BARE_PYTHON
 
 # The job's own order, then each rank's card by the rank, and by passing on the variable.
 LAUNCHER = """
@@ -169,7 +169,7 @@ def test_without_the_preload_library_a_number_has_one_meaning(machine, broker):
 def counter(machine, prefix):
     """The command for count_cards.py, in a process that has a library with PyTorch's soname."""
     script = shutil.copy(SOURCE / "tests/system/programs/preload/count_cards.py", machine.folder)
-    return [sys.executable, script, f"ctypes.CDLL('{prefix}/test-modules/libpytorch-name.so')"]
+    return [*BARE_PYTHON, script, f"ctypes.CDLL('{prefix}/test-modules/libpytorch-name.so')"]
 
 
 @pytest.mark.parametrize("lazy", ["", "--lazy"])

@@ -5,6 +5,7 @@ import pytest
 from harness import GIB, MIB
 from harness.jobs import reserve, start_job, wait_for_no_leases
 from harness.preload import OUT_OF_MEMORY, free_bytes, give_up, numbers, said
+from harness.stress import LONG
 
 FAMILIES = ["plain", "managed", "pools", "virtual", "arrays", "graphs", "contexts"]
 WAYS = ["linked", "dlsym", "proc-address"]
@@ -72,9 +73,9 @@ def churn_without_drift(machine, probe, lease, family, rounds, threads=1):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_ten_thousand_random_rounds_leave_no_drift(new_machine, family, way):
+def test_thousands_of_random_rounds_leave_no_drift(new_machine, family, way):
     machine, probe, lease = probe_on_a_fully_leased_card(new_machine, way, room=200 * MIB)
-    assert churn_without_drift(machine, probe, lease, family, 10_000) > 0
+    assert churn_without_drift(machine, probe, lease, family, 10_000 if LONG else 2000) > 0
     assert not said(probe, "paused")
 
 

@@ -2,13 +2,13 @@
 
 import os
 import signal
-import sys
 
 import pytest
 
 from harness import ALICE, BOB, GIB, wait_until
 from harness.jobs import lease_ids, reserve, run_job, start_job, wait_for_no_leases
 from harness.preload import OUT_OF_MEMORY, Shell, said
+from harness.process import BARE_PYTHON
 
 RESTART = "to ask again, restart the program or the notebook's kernel"
 
@@ -173,5 +173,5 @@ def test_another_user_cannot_make_it_ask(machine, broker):
         "import socket; peer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET);"
         f"peer.connect('\\x00{job.stdout.read_line()}'); print(peer.recv(99))"
     )
-    assert machine.run(sys.executable, "-c", knock, user=BOB).stdout == "b''\n"
+    assert machine.run(*BARE_PYTHON, "-c", knock, user=BOB).stdout == "b''\n"
     assert lease_ids(broker) == []

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from harness import wait_until
 from harness.jobs import process_state, run_job, start_job, wait_for_no_leases, wait_for_state
+from harness.process import BARE_PYTHON
 from harness.terminal import CTRL_C, CTRL_Z, Terminal
 
 # Prints each signal's number. Real-time signals are taken last, so MARK follows all that was due.
@@ -21,7 +21,7 @@ print("listening", os.getpid(), flush=True)
 while True:
     print("got", int(signal.sigwait(signals)), flush=True)
 """
-LISTENER = [sys.executable, "-S", "-c", LISTEN]
+LISTENER = [*BARE_PYTHON, "-c", LISTEN]
 MARK = int(signal.SIGRTMIN)
 
 

@@ -147,6 +147,7 @@ def make_bare_root(machine, root):
         (root / folder).mkdir()
 
 
+@pytest.mark.installing
 def test_the_packed_folder_runs_where_there_is_only_glibc(new_machine):
     accounts.need_root()
     machine = new_machine(cards=None)

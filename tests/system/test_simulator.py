@@ -10,6 +10,7 @@ import pytest
 
 from harness import ALICE, BOB, GIB, MIB, wait_until
 from harness.machine import Machine
+from harness.process import BARE_PYTHON
 
 RESERVED = 2 * MIB
 CONTEXT = 300 * MIB
@@ -172,7 +173,7 @@ def call(machine, statements, env=None):
         "from ctypes import *; cu = CDLL('libcuda.so'); nvml = CDLL('libnvidia-ml.so.1')\n"
         "cu.cuInit(0); nvml.nvmlInit_v2(); out = c_void_p(); to = byref(out)\n"
     )
-    done = machine.run(sys.executable, "-c", prelude + statements, env=env)
+    done = machine.run(*BARE_PYTHON, "-c", prelude + statements, env=env)
     return [int(word) for word in done.stdout.split()]
 
 

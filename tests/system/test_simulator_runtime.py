@@ -3,13 +3,13 @@
 import json
 import re
 import shutil
-import sys
 import textwrap
 
 import pytest
 
 from harness import GIB, MIB, install
 from harness.jobs import run_job
+from harness.process import BARE_PYTHON
 
 CONTEXT = 300 * MIB
 INVALID_CONFIGURATION, INSUFFICIENT_DRIVER, OUT_OF_MEMORY, NOT_SUPPORTED = 9, 35, 2, 801
@@ -33,7 +33,7 @@ def memory():
 
 
 def program(code, major=13):
-    return sys.executable, "-c", PREAMBLE + textwrap.dedent(code), major
+    return *BARE_PYTHON, "-c", PREAMBLE + textwrap.dedent(code), major
 
 
 @pytest.fixture
@@ -143,9 +143,9 @@ def test_a_stand_in_wins_over_a_library_that_is_named_by_its_path(machine):
 
 def test_without_the_option_there_is_no_stand_in_and_no_device_file(new_machine):
     script = "import os; print('LD_AUDIT' in os.environ, os.path.exists('/dev/nvidiactl'))"
-    plain = new_machine("4G").run(sys.executable, "-c", script).stdout
-    assert plain == new_machine(None).run(sys.executable, "-c", script).stdout
-    assert new_machine("4G", runtime=True).run(sys.executable, "-c", script).stdout == "True True\n"
+    plain = new_machine("4G").run(*BARE_PYTHON, "-c", script).stdout
+    assert plain == new_machine(None).run(*BARE_PYTHON, "-c", script).stdout
+    assert new_machine("4G", runtime=True).run(*BARE_PYTHON, "-c", script).stdout == "True True\n"
 
 
 def test_the_option_needs_cards_and_a_command(machine):

@@ -19,10 +19,24 @@ OUT_OF_MEMORY = "error CUDA_ERROR_OUT_OF_MEMORY"
 @pytest.fixture
 def cluster():
     """With no nodes yet."""
-    cluster = Cluster()
-    yield cluster
-    faults = cluster.close()
-    assert not faults, "\n".join(faults)
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    with Cluster() as cluster:
+        boot_one_node(cluster)
+        yield cluster
+
+
+@pytest.fixture
+def plain_cluster(shared_cluster):
+    """One node of the default kind, which earlier tests have used and must have left idle."""
+    yield shared_cluster
+    shared_cluster.run("scancel", "--partition=all")
+    assert_all_is_given_back(shared_cluster)
+    shared_cluster.print_logs()
 
 
 def boot_one_node(cluster, *lines, cards="1x8G", plugin_arguments="", **settings):
@@ -41,6 +55,7 @@ def assert_all_is_given_back(cluster):
     wait_until(lambda: cluster.states() == {"idle"}, "the nodes to be idle")
 
 
+@pytest.mark.sleeps  # Slurm looks at time limits every 30 s.
 def test_jobs_of_two_users_share_cards_on_both_nodes_and_give_them_back_however_they_end(cluster):
     cluster.add_node("1x48G", own="all")
     cluster.add_node("1x48G")
@@ -57,6 +72,7 @@ def test_jobs_of_two_users_share_cards_on_both_nodes_and_give_them_back_however_
     assert finishing.srun.finish() == 0
     cluster.run("scancel", cancelled.id, user=BOB)
     os.kill(int(killed.ask("pid")[0].split()[1]), signal.SIGKILL)
+    late.srun.wait()
     for job, state in zip(jobs, ("COMPLETED", "CANCELLED", "TIMEOUT", "FAILED"), strict=True):
         cluster.wait_for_job(job.id, state)
         (lease,) = job.node.history_of(job.id)
@@ -121,15 +137,14 @@ def test_each_rank_has_a_card_of_its_own_whichever_cards_slurm_chose(cluster):
     assert sorted(re.findall(r"GPU-\S+", cluster.run(*bound).stdout)) == sorted(uuids[1:])
 
 
-def test_ollama_is_kept_off_vulkan_unless_the_user_has_chosen(cluster):
-    boot_one_node(cluster)
+def test_ollama_is_kept_off_vulkan_unless_the_user_has_chosen(plain_cluster):
     for export, value in ("ALL", "0\n"), ("ALL,OLLAMA_VULKAN=1", "1\n"):
         command = ["srun", "--gres=gpu:1", f"--export={export}", "printenv", "OLLAMA_VULKAN"]
-        assert cluster.run(*command, user=ALICE).stdout == value
+        assert plain_cluster.run(*command, user=ALICE).stdout == value
 
 
-def test_a_batch_script_and_its_steps_share_one_lease(cluster):
-    node = boot_one_node(cluster)
+def test_a_batch_script_and_its_steps_share_one_lease(plain_cluster):
+    (node,) = plain_cluster.nodes
     script = """#!/bin/sh
         mkfifo commands; cuda-client <commands >answers &
         exec 3>commands; printf 'context\\nalloc 2G\\nheld\\n' >&3
@@ -137,16 +152,17 @@ def test_a_batch_script_and_its_steps_share_one_lease(cluster):
         srun cuda-client context 'alloc 1G' 'alloc 1G'
         srun --gres=none sh -c 'echo "${GPUBROKER_LEASE-none}"'
     """
-    cluster.run("sbatch", "--gres=shard:5120", "--output=out", input=script, user=ALICE)
-    cluster.wait_for_job(1, "COMPLETED")
-    said = (cluster.folder / "out").read_text().splitlines()
+    sbatch = ["sbatch", "--parsable", "--gres=shard:5120", "--output=out"]
+    job_id = int(plain_cluster.run(*sbatch, input=script, user=ALICE).stdout)
+    plain_cluster.wait_for_job(job_id, "COMPLETED")
+    said = (plain_cluster.folder / "out").read_text().splitlines()
     assert [line for line in said if not re.match("srun|gpubroker", line)] == [
         "ok",
         "ok",
         OUT_OF_MEMORY,
         "none",
     ]
-    assert len(node.history_of(1)) == 1
+    assert len(node.history_of(job_id)) == 1
 
 
 def test_an_allocation_keeps_its_lease_between_steps(cluster):
@@ -159,12 +175,13 @@ def test_an_allocation_keeps_its_lease_between_steps(cluster):
     assert_all_is_given_back(cluster)
 
 
-def test_a_job_without_a_gpu_is_untouched(cluster):
-    node = boot_one_node(cluster)
-    result = cluster.run("srun", "env", user=ALICE)
+def test_a_job_without_a_gpu_is_untouched(plain_cluster):
+    (node,) = plain_cluster.nodes
+    result = plain_cluster.run("srun", "env", user=ALICE)
     assert not re.search("GPUBROKER_(LEASE|JOB|SOCKET)|gpubroker-preload", result.stdout)
     assert result.stderr == ""
-    assert node.history_of(1) == []
+    job_id = int(re.search(r"^SLURM_JOB_ID=(\d+)", result.stdout, re.MULTILINE)[1])
+    assert node.history_of(job_id) == []
 
 
 def test_a_job_passes_the_queue_and_quotas_and_waits_only_for_memory(cluster):
@@ -205,30 +222,26 @@ def test_a_mistake_in_plugstack_conf_is_named_and_drains_nothing(cluster):
     wait_until(lambda: cluster.states() == {"idle"}, "the node to be idle, not drained")
 
 
-def test_a_job_outlasts_a_restart_of_the_broker_and_a_forced_release_cancels_it(cluster):
-    node = boot_one_node(cluster)
-    job = Job(cluster, "--gres=shard:2048")
+def test_a_job_outlasts_a_restart_of_the_broker_and_a_forced_release_cancels_it(plain_cluster):
+    (node,) = plain_cluster.nodes
+    job = Job(plain_cluster, "--gres=shard:2048")
     assert job.ask("context") == ["ok"]
     node.broker.restart()
     assert job.ask("alloc 1G", "alloc 1G") == ["ok", OUT_OF_MEMORY]
     node.machine.cli("release", "--force", job.lease()["id"])
-    cluster.wait_for_job(job.id, "CANCELLED")
-    assert_all_is_given_back(cluster)
+    plain_cluster.wait_for_job(job.id, "CANCELLED")
 
 
-def test_a_process_that_gets_away_from_slurm_ends_with_the_job(cluster):
-    boot_one_node(cluster)
-    script = """mkfifo never; setsid -f cuda-client context pid wait <>never >answers 2>&1
-        until grep -s 'ok [0-9]' answers; do sleep 0.05; done"""
-    result = cluster.run("srun", "--gres=shard:1024", "sh", "-c", script, user=ALICE)
+def test_a_process_that_gets_away_from_slurm_ends_with_the_job(plain_cluster):
+    script = """mkfifo never; setsid -f cuda-client context pid wait <>never >stray 2>&1
+        until grep -s 'ok [0-9]' stray; do sleep 0.05; done"""
+    result = plain_cluster.run("srun", "--gres=shard:1024", "sh", "-c", script, user=ALICE)
     pid = int(result.stdout.split()[1])
     wait_until(lambda: not process_state(pid), "the stray process to be killed")
-    assert_all_is_given_back(cluster)
 
 
-def test_a_job_can_do_without_the_preload_library(cluster):
-    boot_one_node(cluster)
-    job = Job(cluster, "--gres=shard:1024 --comment=gpubroker:no-preload")
+def test_a_job_can_do_without_the_preload_library(plain_cluster):
+    job = Job(plain_cluster, "--gres=shard:1024 --comment=gpubroker:no-preload")
     assert not job.lease()["held"]
     assert job.ask("context", "alloc 2G") == ["ok", "ok"]
     wait_until(lambda: job.lease()["gpus"][0]["used_bytes"] == 2348 * MIB, "its use to be seen")

@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from harness import ALICE, BOB, CAROL, GIB, StatusError, pb, wait_until
+from harness.stress import Pipeline
 
 HOUR_MS = 3_600_000
 
@@ -32,6 +33,7 @@ def test_an_idle_machine_shows_its_cards_and_says_that_it_is_idle(machine, broke
 def test_any_user_sees_leases_outsiders_and_the_queue(machine, broker):
     outsider = machine.cuda("context 1", "alloc 2G", user=CAROL)
     wait_until(lambda: broker.status()["gpus"][1]["outside_bytes"] >= 2 * GIB)
+    wait_until(lambda: broker.status()["outsiders"][0]["user"] == "carol", "the name's look-up")
     held = ask(broker.client(ALICE), 20, 14, devices=["0", "1"], name="train", **RESERVATION)
     waiting = ask(broker.client(BOB), 16, name="eval")
 
@@ -131,12 +133,11 @@ def test_history_tells_how_each_request_ended(machine, broker):
 
 
 def test_history_pages_past_what_the_broker_gives_at_once(machine, broker):
-    client = broker.client()
-    ask(client, 20, 20)
-    ids = []
-    for _ in range(1005):
-        ids.insert(0, ask(client, 10).id)
-        client.call("Release", lease_id=ids[0])
+    ask(broker.client(), 20, 20)
+    with Pipeline(broker) as client:
+        waiters = client.call_each("Acquire", [{"kind": pb.KIND_JOB, "bytes": [10 * GIB]}] * 1005)
+        ids = sorted((waiter.id for waiter in waiters), reverse=True)
+        client.call_each("Release", [{"lease_id": lease_id} for lease_id in reversed(ids)])
 
     def listed(*options):
         return [row["id"] for row in machine.cli("history", "--json", *options).json()["leases"]]

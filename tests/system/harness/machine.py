@@ -18,6 +18,12 @@ from .process import PATIENCE_S, Finished, Process, wait_until
 MARK_VARIABLE = "GPUBROKER_TEST_MACHINE"
 
 
+def _read_process_file(pid, name):
+    """Without pathlib or a buffer, since every process is looked at after every test."""
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read()
+
+
 @dataclass(frozen=True)
 class Card:
     """As NVML reports it, in bytes. `processes` maps a pid to its use, or to None if not known."""
@@ -35,9 +41,9 @@ class Machine:
     test's own environment, and find the product and the test programs on its PATH.
     """
 
-    def __init__(self):
+    def __init__(self, parent_folder="/tmp"):
         # Not under $TMPDIR, which may be private, or too long for a socket's path.
-        self.folder = Path(tempfile.mkdtemp(prefix="gpubroker-test-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="gpubroker-test-", dir=parent_folder))
         self.folder.chmod(0o777)
         self.socket = self.folder / "broker.sock"
         self._records = self.folder / ".records"
@@ -62,7 +68,7 @@ class Machine:
         """The cards last as long as the command, which only tells its variables and waits."""
         options = [word for key, value in switches.items() for word in ("--set", f"{key}={value}")]
         options += ["--runtime"] * runtime
-        script = "env; echo; exec cat"
+        script = "env; echo; read end"
         self._simulator = self.start("gpubroker-sim", *options, cards, "--", "sh", "-c", script)
         self._processes.remove(self._simulator)
         lines = iter(self._simulator.stdout.read_line, "")
@@ -149,10 +155,10 @@ class Machine:
         found = False
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if mark in Path("/proc", pid, "environ").read_bytes():
+                if mark in _read_process_file(pid, "environ"):
                     found = True
                     # The simulator's own process ends by itself, once it has removed the cards.
-                    if Path("/proc", pid, "comm").read_bytes() != b"gpubroker-sim\n":
+                    if _read_process_file(pid, "comm") != b"gpubroker-sim\n":
                         os.kill(int(pid), signal.SIGKILL)
         return found
 

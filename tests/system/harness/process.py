@@ -7,10 +7,14 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 import time
 
 # Reached only by a test that is failing, so it can be far more than a loaded machine needs.
 PATIENCE_S = int(os.environ.get("GPUBROKER_PATIENCE_S", "60"))
+
+# For a script that needs only the standard library. It starts in a quarter of the time.
+BARE_PYTHON = (sys.executable, "-S")
 
 
 def wait_until(condition, what=None, timeout_s=PATIENCE_S):
@@ -21,7 +25,7 @@ def wait_until(condition, what=None, timeout_s=PATIENCE_S):
         waited_s = time.monotonic() - start
         if waited_s > timeout_s:
             raise AssertionError(f"waited {timeout_s} s in vain for {what or 'the condition'}")
-        time.sleep(min(0.001 + waited_s / 4, 0.1))
+        time.sleep(min(0.003 + waited_s / 4, 0.1))
     return result
 
 

@@ -175,12 +175,20 @@ class Cluster:
         __tracebackhide__ = True
         wait_until(lambda: self.job_state(job_id) == state, f"job {job_id} to be {state}")
 
-    def close(self):
+    def print_logs(self):
+        """pytest shows them only for a test that failed."""
         for node in self.nodes:
             log = self.folder / f"{node.name}.log"
             print(f"--- {log.name}\n{log.read_text()[-6000:] if log.exists() else ''}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.print_logs()
         machines = [self.head, *(node.machine for node in self.nodes)]
-        return [fault for machine in machines for fault in machine.close()]
+        faults = [fault for machine in machines for fault in machine.close()]
+        assert not faults, "\n".join(faults)
 
 
 class Job:
