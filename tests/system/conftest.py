@@ -33,18 +33,13 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(prefix))
 
 
-def data_folder():
-    beside_checkout = Path(__file__).resolve().parents[3] / "shared" / "data"
-    return Path(os.environ.get("GPUBROKER_DATA", beside_checkout)).resolve()
-
-
 def ci_lacks_data():
-    return os.environ.get("CI") and not data_folder().is_dir()
+    return os.environ.get("CI") and not os.environ.get("GPUBROKER_DATA")
 
 
 def pytest_terminal_summary(terminalreporter):
     if ci_lacks_data():
-        terminalreporter.line(f"there is no {data_folder()}, so the tests on its data are left out")
+        terminalreporter.line("GPUBROKER_DATA is not set, so the tests on real data are left out")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -87,9 +82,8 @@ def prefix():
 @pytest.fixture
 def shared_data():
     """Real job lists and failures, which are not ours to ship. GPUBROKER_DATA names the folder."""
-    if not data_folder().is_dir():
-        pytest.skip(f"there is no {data_folder()}: name the data's folder in GPUBROKER_DATA")
-    return data_folder()
+    folder = os.environ.get("GPUBROKER_DATA") or pytest.skip("GPUBROKER_DATA names no folder")
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")

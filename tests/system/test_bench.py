@@ -8,28 +8,36 @@ import pytest
 
 from harness import install
 
-# These are counts, and not times.
-EXACT = ("requests for each", "launches and copies")
-
 
 def run_quickly(*names):
     command = [install.SOURCE / "tests/bench/run", "--quick", "--json", *names]
     env = os.environ | {"GPUBROKER_BUILD": str(install.build())}
-    return json.loads(subprocess.check_output(command, env=env))["rows"]
+    rows = json.loads(subprocess.check_output(command, env=env))["rows"]
+    assert {(row["benchmark"], row["own"]) for row in rows} == {
+        (name, own) for name in names for own in ("all", "leased")
+    }
+    return rows
 
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    "names",
-    ["small", "large launches", "grant throughput decision", "start handover status memory idle"],
+    "names", ["grant throughput decision", "start handover status memory idle"]
 )
 def test_each_gives_its_figures_for_both_kinds_of_ownership(names):
-    rows = run_quickly(*names.split())
-    assert {(row["benchmark"], row["own"]) for row in rows} == {
-        (name, own) for name in names.split() for own in ("all", "leased")
-    }
-    assert all(row["met"] for row in rows if row["what"].startswith(EXACT))
-    assert all("no syscall" in row["score"] for row in rows if row["benchmark"] == "small")
+    assert max(row["value"] for row in run_quickly(*names.split())) > 0
+
+
+@pytest.mark.unsanitized
+def test_a_small_allocation_makes_no_system_call():
+    assert {row["score"].split(", ")[-1] for row in run_quickly("small")} == {"no syscall"}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("name", "count"), [("large", "requests for each"), ("launches", "launches and copies")]
+)
+def test_a_count_meets_its_target_with_both_kinds_of_ownership(name, count):
+    assert [row["met"] for row in run_quickly(name) if row["what"].startswith(count)] == [True] * 2
 
 
 @pytest.mark.frameworks

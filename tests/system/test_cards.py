@@ -55,7 +55,7 @@ def test_only_an_admin_drains_and_only_a_card_that_is_there(machine, broker):
     assert "only an admin" in machine.cli("resume", "0", user=ALICE, status=77).stderr
     assert 'no GPU "7"' in machine.cli("drain", "7", status=64).stderr
     assert "say which GPU" in machine.cli("drain", status=64).stderr
-    assert not any(gpu["drained"] for gpu in broker.status()["gpus"])
+    assert {gpu["drained"] for gpu in broker.status()["gpus"]} == {False}
 
 
 def test_a_fatal_xid_keeps_a_card_out_until_it_is_resumed_and_ends_no_job(machine, broker):

@@ -58,7 +58,7 @@ def test_killed_at_random_moments_it_fails_no_job_and_loses_nothing(new_machine,
         status = broker.call("GetStatus")
         assert kill + 1 in [rule.value for rule in broker.call("ListQuotas").rules]
         assert [one.id for one in open_leases(broker) if not one.uid] == [reservation.id]
-        assert all(gpu.leased_bytes <= gpu.leasable_bytes for gpu in status.gpus)
+        assert [gpu.leased_bytes <= gpu.leasable_bytes for gpu in status.gpus] == [True] * 2
         assert max(Counter(lease.uid for lease in status.leases).values(), default=0) <= 2
 
     (machine.folder / "stop").touch()

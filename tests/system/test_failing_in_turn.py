@@ -100,10 +100,10 @@ def test_each_driver_call(machine, kind, handles, calls):
     for name in calls.split():
         for nth in itertools.count(1):
             machine.run("gpubroker-sim", "--fault", f"{name},fail,nth={nth},program=gpubrokerd")
-            _, errors = live(broker, kind, f"{name}-{nth}")
+            outcome = live(broker, kind, f"{name}-{nth}")
             made = int(machine.run("gpubroker-sim", "--list-faults").stdout.split()[-1])
             machine.run("gpubroker-sim", "--clear-faults")
-            assert all(error.reason.cause == pb.CAUSE_DRIVER for error in errors), errors
+            assert outcome == (True, []), "a call that fails once is tried again"
             books.check()
             if made < nth:
                 break

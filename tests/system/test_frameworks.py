@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import GIB
+from harness import GIB, phrase
 from harness.frameworks import ALLOCATORS, workload
 from harness.jobs import reserve, run_job, wait_for_no_leases
 from test_self_test import self_test, verdicts
@@ -18,8 +18,9 @@ def run_beside_a_neighbour(machine, options, *command):
     """The broker holds all else, so the job has its lease and not a byte more."""
     broker = machine.start_broker(own="all")
     done = run_job(machine, options, *command)
-    assert "is not simulated" not in done.stderr
-    assert all(re.match(r"lease \d+", line) for line in re.findall("gpubroker: (.*)", done.stderr))
+    assert phrase("is not simulated") not in done.stderr
+    told = re.findall("gpubroker: (.*)", done.stderr)
+    assert {bool(re.match(r"lease \d+", line)) for line in told} == {True}, told
     wait_for_no_leases(broker)
     return done
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import GIB
+from harness import GIB, phrase
 from harness.frameworks import ALLOCATORS, torch_program, workload
 from harness.jobs import reserve, run_job, start_job, wait_for_no_leases
 from harness.preload import said
@@ -56,7 +56,7 @@ def test_jax_pauses_once_on_a_busy_card_and_then_steps_down(machine, broker):
     reserve(machine, "--mem 16G")
     done = run_job(machine, "--mem 2G --max-mem 23G --max-pause 1s", "python", "-c", JAX_HOLDING, 4)
     assert done.stderr.count("paused for up to") == 1
-    assert "gpubroker: out of memory" not in done.stderr
+    assert f"gpubroker: {phrase('out of memory')}" not in done.stderr
 
 
 @each_allocator

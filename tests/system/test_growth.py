@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import ALICE, BOB, GIB, Holder, wait_until
+from harness import ALICE, BOB, GIB, Holder, phrase, wait_until
 from harness.install import prefix
 from harness.jobs import cuda_job, granted_id, reserve, start_job, waiting_id
 from harness.preload import OUT_OF_MEMORY, Shell, give_up, numbers, said
@@ -38,7 +38,7 @@ def test_a_job_grows_at_once_up_to_its_most_and_gives_the_growth_back(machine, b
     assert share["grown_bytes"] > 2 * GIB
     status = machine.cli("status").stdout
     assert "grown by" in status
-    assert "over its lease" not in status
+    assert phrase("over its lease") not in status
     machine.cli("reserve", "--mem", "4G", "--time", "1h", "--no-wait", status=75)
 
     assert job.ask("alloc 1G") == REFUSED
@@ -119,7 +119,7 @@ def test_a_call_that_is_tried_again_pauses_once_and_still_gets_room_that_came_fr
     assert [probe.stdout.read_line() for _ in range(5)] == [*3 * [REFUSED], "ok", "ok"]
     assert probe.finish() == 0
     assert len(said(probe, "paused")) == 1
-    assert not said(probe, "out of memory")
+    assert not said(probe, phrase("out of memory"))
 
 
 def test_other_threads_go_on_during_a_pause(machine, broker):
@@ -141,7 +141,9 @@ def test_growth_leaves_alone_what_is_being_drained_for_a_waiter(machine):
     waiter = start_job(machine, "--mem 5G", "cat")
     waiting_id(waiter)
     wait_until(
-        lambda: machine.cli("run", "--mem", "1G", "--no-wait", "true", status=None).returncode,
+        lambda: (
+            machine.cli("run", "--mem", "1G", "--no-wait", "true", status=None).returncode == 75
+        ),
         "the card to be drained",
     )
 
@@ -258,7 +260,7 @@ def test_a_known_allocator_pauses_only_when_its_cache_is_not_enough(machine, bro
     shell(setup)
     train(shell, 6)
     assert shell("cache.count_retries()") == 5
-    assert not said(shell.process, "paused") + said(shell.process, "out of memory")
+    assert not said(shell.process, "paused") + said(shell.process, phrase("out of memory"))
 
     pause(shell.process, "cache.allocate(3 * GIB)")
     machine.cli("release", neighbour)
@@ -272,7 +274,7 @@ def test_a_known_allocator_that_is_asked_for_less_and_less_pauses_once(machine, 
     assert shell("next(n for n in range(6, 0, -1) if not cache.allocate(n * GIB))") == 1
     assert shell.process.finish() == 0
     assert len(said(shell.process, "paused")) == 1
-    assert not said(shell.process, "out of memory")
+    assert not said(shell.process, phrase("out of memory"))
 
 
 def test_an_unknown_allocator_pauses_once_and_is_known_from_then_on(machine, broker):

@@ -5,6 +5,7 @@ import os
 import resource
 import socket
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -163,12 +164,17 @@ def test_running_out_of_descriptors_ends_no_lease_and_passes(machine, broker):
 
 
 def test_with_descriptors_scarce_an_exit_is_seen_without_one(machine, broker, connections):
+    def count_pidfds():
+        descriptors = Path(f"/proc/{broker.process.pid}/fd").iterdir()
+        return sum("pidfd" in os.path.realpath(path) for path in descriptors)
+
+    Holder(machine, "1G").granted()
+    assert count_pidfds() == 1
     limit_descriptors(broker, 400)
     while descriptor_count(broker.process.pid) < 210:
         connections.enter_context(Pipeline(broker))
     holder = Holder(machine, "1G").granted()
-    folder = f"/proc/{broker.process.pid}/fd"
-    assert not any("pidfd" in os.path.realpath(f"{folder}/{fd}") for fd in os.listdir(folder))
+    assert count_pidfds() == 1
 
     holder.process.kill()
     assert broker.ended(holder.id).outcome == pb.OUTCOME_EXITED

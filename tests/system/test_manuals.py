@@ -30,8 +30,10 @@ def manual(machine, prefix, page):
 def test_a_manual_page_has_every_command_and_option(machine, prefix, page):
     text = manual(machine, prefix, page)
     options = set()
-    for command, help_text in helps(machine, page[:-2]):
-        assert " ".join(command[1:]) in text
+    for (_, *words), help_text in helps(machine, page[:-2]):
+        if words:
+            # An entry's heading is at the margin, and its description is indented further.
+            assert re.search(rf"^ {{7}}{' '.join(words)}( |$)", text, re.MULTILINE), words
         options |= set(re.findall(r"^ {2,6}(?:-., )?(--[a-z-]+)", help_text, re.MULTILINE))
     common = {"--help", "--usage", "--version"}
     assert set(re.findall(r"--[a-z][a-z-]*", text)) - common == options - common

@@ -120,6 +120,7 @@ def test_the_alerts_fire_when_they_should(machine):
 def test_the_dashboards_queries_are_promql(machine):
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    assert queries
     rules = [
         {"record": f"query{number}", "expr": re.sub(r"\$__\w+", "5m", query)}
         for number, query in enumerate(queries)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import GIB
+from harness import GIB, phrase
 from harness.install import SOURCE
 from harness.jobs import granted_id, reserve, run_job, start_job, wait_for_no_leases, waiting_id
 from harness.process import BARE_PYTHON
@@ -59,7 +59,7 @@ def test_each_rank_has_a_card_of_its_own_where_the_order_is_free(machine, broker
     done = run_job(machine, options, "sh", "-c", LAUNCHER, env=visible(allowed))
     assert indices(machine, done.stdout) == [2, 1] * 3
     assert announced(done.stderr) == [2, 1]
-    assert "means GPU" not in done.stderr
+    assert phrase("means GPU") not in done.stderr
 
 
 @pytest.mark.parametrize("options", ["", "--lazy", "--gpus 2 --mem 1G"])
@@ -150,7 +150,7 @@ def test_run_says_which_reading_it_takes_and_its_advice_works(machine, broker, o
     wait_for_no_leases(broker)
     done = run_job(machine, f"{options} {advice}", "sh", "-c", LAUNCHER)
     assert indices(machine, done.stdout) == [2, 1] * 3
-    assert "means GPU" not in done.stderr
+    assert phrase("means GPU") not in done.stderr
 
 
 def test_the_advice_for_a_whole_reservation_is_about_reserving(machine, broker):
@@ -162,7 +162,10 @@ def test_the_advice_for_a_whole_reservation_is_about_reserving(machine, broker):
 
 
 def test_without_the_preload_library_a_number_has_one_meaning(machine, broker):
-    assert "means GPU" not in run_job(machine, "--no-preload --mem 2G --device 1,2", "true").stderr
+    assert (
+        phrase("means GPU")
+        not in run_job(machine, "--no-preload --mem 2G --device 1,2", "true").stderr
+    )
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import GIB, MIB, wait_until
+from harness import GIB, MIB, phrase, wait_until
 from harness.preload import OUT_OF_MEMORY, Shell, give_up, said
 
 LEFT = 2 * GIB - 300 * MIB
@@ -82,7 +82,7 @@ def test_a_pool_keeps_the_threshold_that_the_program_set_and_is_trimmed_before_a
     shell.do("cu.MemFreeAsync(cu.MemAllocAsync(GIB, 0), 0)", "cu.CtxSynchronize()")
     assert shell("free()") == LEFT - GIB
     shell.do(f"cu.MemAlloc({LEFT})")
-    assert not said(shell.process, "out of memory")
+    assert not said(shell.process, phrase("out of memory"))
 
 
 def test_a_destroyed_pool_is_charged_until_its_last_block_is_freed(shell):

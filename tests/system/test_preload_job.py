@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import ALICE, GIB, MIB, wait_until
+from harness import ALICE, GIB, MIB, phrase, wait_until
 from harness.jobs import cuda_job, granted_id, run_job, start_job, wait_for_no_leases
 from harness.preload import OUT_OF_MEMORY, Shell, free_bytes, give_up, numbers, said
 
@@ -160,7 +160,7 @@ def test_a_program_that_steps_down_pauses_once_for_a_driver_that_gives_nothing(m
     shell.do("cu.MemAlloc(GIB)")
     assert shell.process.finish() == 0
     assert len(said(shell.process, "paused")) == 1
-    assert not said(shell.process, "out of memory")
+    assert not said(shell.process, phrase("out of memory"))
 
 
 def test_a_pause_blames_nobody_who_was_not_measured_and_stops_no_other_thread(machine, broker):
@@ -198,7 +198,7 @@ def test_small_allocations_need_no_broker_and_still_count_in_the_peak(machine, b
         numbers(job, command)
     broker.process.signal(signal.SIGCONT)
     assert job.finish() == 0
-    assert not said(job, "The job goes on")
+    assert not said(job, phrase("The job goes on"))
     wait_for_no_leases(broker)
     (lease,) = broker.client().call("GetHistory").leases
     assert lease.gpus[0].peak_bytes == GIB + 102 * MIB + CONTEXT

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import GIB, MIB
+from harness import GIB, MIB, phrase
 from harness.install import prefix
 from harness.jobs import cuda_job, run_job, start_job, wait_for_no_leases
 from harness.preload import OUT_OF_MEMORY, Shell, give_up, numbers, said
@@ -64,7 +64,7 @@ def test_a_retry_that_fails_is_told_once_and_in_a_lazy_job_at_once(machine, brok
     if lazy:
         shell.process.stderr.wait_for(f"{PAST_LEASE}.*run it with a larger --mem")
     else:
-        assert not said(shell.process, PAST_LEASE)
+        assert not said(shell.process, phrase(PAST_LEASE))
     assert give_up(shell.process) == 1
     for words in (PAST_LEASE, "is no neighbour", BLAME):
         assert len(said(shell.process, words)) == 1, words
@@ -104,7 +104,7 @@ def test_a_little_allocated_on_the_way_out_leaves_the_cause_in_doubt(machine, br
     answers = [job.ask(line) for line in ("context", "alloc 1K", "alloc 4G", "alloc 1K")]
     assert answers == ["ok", "ok", REFUSED, "ok"]
     assert job.finish() == 3
-    assert not said(job, "out of memory") + said(job, BLAME)
+    assert not said(job, phrase("out of memory")) + said(job, phrase(BLAME))
     (line,) = said(job, "may be unrelated to its failure")
     assert "it needed at least 4.3 GiB on GPU 0, and its lease was 2 GiB" in line
     assert said(job, "if that was the cause, try:")
@@ -115,7 +115,7 @@ def test_a_job_that_goes_on_to_another_program_is_not_blamed_outright(machine, b
     job = failing_job(machine, "cuda-client context 'alloc 4G'; cuda-client context 'alloc 1G'")
     assert job.wait() == 3
     assert said(job, "may be unrelated to its failure")
-    assert not said(job, BLAME)
+    assert not said(job, phrase(BLAME))
 
 
 def test_one_process_getting_past_its_refusal_does_not_hide_anothers(machine, broker):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import ALICE, BOB, GIB, MIB, Holder, wait_until
+from harness import ALICE, BOB, GIB, MIB, Holder, phrase, wait_until
 from harness.jobs import cuda_job, granted_id, reserve, start_job, waiting_id
 from harness.preload import OUT_OF_MEMORY, numbers
 
@@ -39,7 +39,7 @@ def test_a_job_shrinks_to_what_it_uses_and_a_waiter_gets_the_rest(machine, broke
     granted_id(waiter)
     assert job.ask("alloc 1G") == REFUSED
     assert job.ask("alloc 512M") == "ok"
-    assert "over its lease" not in machine.cli("status").stdout
+    assert phrase("over its lease") not in machine.cli("status").stdout
 
 
 def test_a_paused_job_goes_on_when_a_neighbour_shrinks(machine, broker):

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import wait_until
+from harness import phrase, wait_until
 from harness.jobs import (
     cuda_job,
     granted_id,
@@ -54,7 +54,7 @@ def test_time_warns_then_terminates_then_kills(machine, broker):
 
 def test_a_job_that_ends_politely_when_its_time_is_up_still_gives_124(machine, broker):
     result = run_job(machine, "--mem 1G --time 100ms --grace 5m", "sleep", "1000", status=124)
-    assert "still running" not in result.stderr
+    assert phrase("still running") not in result.stderr
 
 
 def test_a_time_limit_from_the_quota_is_announced_and_kept(machine, broker):

@@ -45,22 +45,41 @@ def self_test(machine, *arguments, **options):
     return machine.run("gpubroker-self-test", *arguments, timeout_s=240, **options).stdout
 
 
-@pytest.mark.parametrize(
-    "part",
-    [
-        "driver",
-        "buffer",
-        "admit",
-        "job",
-        "speed",
-        "inside torch jax cupy onnx llama python",
-    ],
-)
+PARTS = ["driver", "buffer", "admit", "job", "speed", "inside torch jax cupy onnx llama python"]
+
+
+def list_checks(machine, *names):
+    return re.findall(r"^\S+", self_test(machine, "--list", *names), re.MULTILINE)
+
+
+@pytest.mark.real_gpu
+@pytest.mark.timeout(3600)
+def test_the_promises_hold_on_a_real_card(new_machine, prefix):
+    """It takes up to 5 GiB of one card, and uses whichever frameworks are on the caller's PATH."""
+    machine = new_machine(cards=None)
+    env = dict(os.environ) | machine.env | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+    cards = machine.run("nvml-report", env=env, status=None)
+    if cards.returncode or not cards.json():
+        pytest.skip("needs an NVIDIA card and its driver")
+    output = machine.run("gpubroker-self-test", env=env, timeout_s=3000).stdout
+    print(output)
+    found = verdicts(output)
+    assert list(found) == list_checks(machine)
+    assert found["buffer-bytes-ipc"] == found["admit-promises"] == "pass"
+
+
+def test_the_parts_have_every_check_between_them(new_machine):
+    machine = new_machine(cards=None)
+    assert list_checks(machine, *" ".join(PARTS).split()) == list_checks(machine)
+    assert set(list_checks(machine)) > NEED_A_REAL_CARD
+
+
+@pytest.mark.parametrize("part", PARTS)
 def test_every_check_that_needs_no_real_card_passes(new_machine, part):
     accounts.need_root()
     machine = new_machine("1x80G" if part == "speed" else "1x8G")
     before = machine.cards()
-    listed = re.findall(r"^\S+", self_test(machine, "--list", *part.split()), re.MULTILINE)
+    listed = list_checks(machine, *part.split())
     found = verdicts(self_test(machine, "--whole-card", *part.split()))
     assert list(found) == listed
     not_run = {name for name, verdict in found.items() if verdict not in ("pass", "answer")}

@@ -126,7 +126,7 @@ def test_a_bad_file_changes_nothing_and_the_reason_is_told(machine, config, mana
     assert said.startswith("keeping the old settings: ")
     assert why in said
     assert [manager.recv(4096).decode() for _ in range(2)] == ["READY=1", f"STATUS={said}"]
-    assert not any(gpu.own_all for gpu in broker.call("GetStatus").gpus)
+    assert {gpu.own_all for gpu in broker.call("GetStatus").gpus} == {False}
     assert broker.call("Acquire", kind=pb.KIND_JOB, bytes=[GIB]).max_pause_ms == 7000
 
 
@@ -141,7 +141,7 @@ def test_a_file_that_is_gone_or_was_a_pipe_does_not_reset_the_settings(machine, 
     broker.process.close_stdin()
     broker.process.stderr.wait_for("is listening")
     assert "not a file that can be read again" in reload(broker)
-    assert all(gpu.own_all for gpu in broker.call("GetStatus").gpus)
+    assert {gpu.own_all for gpu in broker.call("GetStatus").gpus} == {True}
 
 
 def test_settings_that_need_a_restart_are_named_and_the_rest_are_taken(machine, config):

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import ALICE, BOB, GIB, wait_until
+from harness import ALICE, BOB, GIB, phrase, wait_until
 from harness.jobs import cuda_job, granted_id, lease_ids, reserve, run_job, start_job, waiting_id
 from harness.preload import Shell
 
@@ -94,7 +94,7 @@ def test_a_sweep_of_forty_packs_the_cards_once_its_first_run_has_ended(new_machi
 def test_a_command_whose_need_doubles_still_finishes_and_is_learned_anew(machine, broker):
     train(machine, "5G")
     assert "peak 10.3 GiB on GPU 0 (grown from 6." in train(machine, "10G").stderr
-    assert "grown from" not in train(machine, "10G").stderr
+    assert phrase("grown from") not in train(machine, "10G").stderr
     assert 10.3 * GIB < last_run(machine)[0] < 13 * GIB
 
 
@@ -104,7 +104,7 @@ def test_a_program_that_takes_a_part_of_what_it_sees_runs_alike_each_time(machin
     for _ in range(4):
         later = run_job(machine, "", "sh", "greedy.sh", percent)
         assert later.stdout == first
-        assert "grown from" not in later.stderr
+        assert phrase("grown from") not in later.stderr
         size, sizing = last_run(machine)
         assert sizing == "learned"
         assert size < 32 * GIB * percent / 100 * 1.15 + GIB
@@ -163,7 +163,7 @@ def test_a_run_that_used_no_gpu_teaches_nothing(machine, broker):
 def test_a_run_that_failed_at_its_cap_raises_the_size(machine, broker):
     train(machine, "2G")
     train(machine, "8G", "--mem 4G", status=1)
-    assert "grown from" not in train(machine, "8G").stderr
+    assert phrase("grown from") not in train(machine, "8G").stderr
 
 
 def test_a_run_too_large_for_any_card_keeps_no_later_one_from_running(machine, broker):
@@ -334,14 +334,14 @@ def test_a_refusal_that_the_job_got_past_is_not_blamed(machine, broker):
     answers = [job.ask(line) for line in ("context", "alloc 1G", "alloc 1G", "free", "alloc 1G")]
     assert [answer == "ok" for answer in answers] == [True, True, False, True, True]
     assert job.finish() == 3
-    assert "the job failed" not in job.stderr.text
+    assert phrase("the job failed") not in job.stderr.text
 
     job = cuda_job(machine, "--mem 2G", "context")
     assert job.ask("alloc 4G") != "ok"
     assert job.finish() == 0
-    assert "the job failed" not in job.stderr.text
+    assert phrase("the job failed") not in job.stderr.text
 
     job = start_job(machine, "--mem 2G", "sh", "-c", "lease-client; exit 3")
     assert [job.ask(f"acquire {size}")[:2] for size in ("4G", "1G")] == ["er", "ok"]
     assert job.finish() == 3
-    assert "the job failed" not in job.stderr.text
+    assert phrase("the job failed") not in job.stderr.text

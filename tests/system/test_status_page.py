@@ -82,6 +82,7 @@ def test_names_stay_text_and_fit_any_screen_in_light_and_dark(broker, browser):
 
     for table in ("#leases", "#queue"):
         assert browser.each(f"{table} .wide bdi") == list(HOSTILE_NAMES.values())
+    assert browser.each("main bdi")
     assert not browser.each("main img, main script, bdi *")
     assert not browser.heard("Log.entryAdded")
 
@@ -89,7 +90,7 @@ def test_names_stay_text_and_fit_any_screen_in_light_and_dark(broker, browser):
     for width, scheme in [(320, "light"), (760, "light"), (1100, "dark")]:
         browser.screen(width, scheme=scheme)
         assert browser.evaluate("document.documentElement.scrollWidth") == width
-        assert all(browser.each("section", "e.scrollWidth <= e.clientWidth"))
+        assert set(browser.each("section", "e.scrollWidth <= e.clientWidth")) == {True}
         (shades[scheme],) = browser.each("body", "parseInt(getComputedStyle(e).color.slice(4))")
     assert shades["light"] < 64 < 192 < shades["dark"]
 

@@ -2,6 +2,7 @@
 
 from .accounts import ALICE, BOB, CAROL, DAVE, ROOT, SERVICE
 from .holder import Holder
+from .install import phrase
 from .process import wait_until
 from .protocol import StatusError, pb
 
@@ -22,5 +23,6 @@ __all__ = [
     "Holder",
     "StatusError",
     "pb",
+    "phrase",
     "wait_until",
 ]

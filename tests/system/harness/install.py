@@ -46,6 +46,20 @@ def build():
 
 
 @functools.cache
+def _programs():
+    names = ("bin/gpubroker", "bin/gpubrokerd", "libgpubroker-preload.so", "libcuda.so.1")
+    return [next(prefix().rglob(name)).read_bytes() for name in names]
+
+
+def phrase(text):
+    """For `assert phrase("...") not in output`, which would pass for ever once it is reworded."""
+    __tracebackhide__ = True
+    if not any(text.encode() in program for program in _programs()):
+        raise AssertionError(f"no message of the product has {text!r}, so this check cannot fail")
+    return text
+
+
+@functools.cache
 def asan_runtime():
     """The path of the AddressSanitizer library that the build links, or None for a plain build."""
     linked = subprocess.check_output(["ldd", prefix() / "bin" / "cuda-client"], text=True)
