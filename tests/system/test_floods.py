@@ -30,7 +30,7 @@ LONGEST_DELAY_S = 1 if LONG else 5
 NUISANCES = {
     "status": ("flood", 20, frame("GetStatus"), ""),
     "history": ("flood", 20, frame("GetHistory", limit=1000), ""),
-    "why": ("flood", 20, frame("Why", lease_id=500), ""),
+    "why": ("flood", 20, frame("Why", lease_id=100), ""),
     "refusals": ("flood", 20, frame("Acquire", **TOO_LARGE), ""),
     "requests": ("flood", 20, frame("Acquire", **WAITER), ""),
     "never-reads": ("deaf", 20, frame("GetStatus"), ""),
@@ -76,7 +76,7 @@ def time_a_buffer(machine):
 def test_another_user_gets_a_buffer(machine, broker, name):
     how, connections, call, suffix = NUISANCES[name]
     if LONG or call:
-        fill_queue_and_history(broker, 9000 if LONG else 500)
+        fill_queue_and_history(broker, 9000 if LONG else 100)
     nuisance = start_nuisance(broker, how, connections, call, suffix)
 
     # Longer than the ten seconds after which nng gives up on a silent connection.

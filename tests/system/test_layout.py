@@ -1,5 +1,7 @@
 """.ci/layout, on a program of three targets: app > upper > lower."""
 
+import re
+
 import pytest
 
 from harness import install
@@ -28,37 +30,45 @@ CLEAN = {
     "broker/lower/second.c": "int second(void) { return 0; }",
 } | {f"broker/full/{number}.c": "" for number in range(18)}
 
-# The files that differ from the clean ones, and what is then reported.
-CASES = {
-    "clean": ({}, []),
-    "circle": (
-        {"broker/lower/second.c": '#include "lower.h"\nint second(void) { return first(); }'},
-        ["a circle: ", "broker/lower/first.c > broker/lower/second.c"],
+# A file, what is written to it, and the one fault that is then reported.
+FAULTS = [
+    (
+        "broker/lower/second.c",
+        '#include "lower.h"\nint second(void) { return first(); }',
+        "a circle: .*broker/lower/first.c > broker/lower/second.c",
     ),
-    "call": (
-        {"broker/main.c": "int first(void); int main(void) { return first(); }"},
-        ["broker/main.c uses first, and does not link lower"],
+    (
+        "broker/main.c",
+        "int first(void); int main(void) { return first(); }",
+        "broker/main.c uses first, and does not link lower",
     ),
-    "include": (
-        {"broker/main.c": '#include "broker/lower/lower.h"\n' + CLEAN["broker/main.c"]},
-        ["broker/main.c includes broker/lower/lower.h"],
+    (
+        "broker/main.c",
+        '#include "broker/lower/lower.h"\n' + CLEAN["broker/main.c"],
+        "broker/main.c includes broker/lower/lower.h",
     ),
-    "size": ({"broker/full/18.c": ""}, ["broker/full has 19 sources"]),
-}
+    ("broker/full/18.c", "", "broker/full has 19 sources"),
+]
 
 
-@pytest.mark.parametrize(("changes", "phrases"), CASES.values(), ids=CASES)
-def test_it_passes_a_clean_layout_and_names_each_fault(new_machine, changes, phrases):
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_it_passes_a_clean_layout_and_names_each_fault(new_machine):
     machine = new_machine(cards=None)
     machine.env["LD_PRELOAD"] = ""
-    for name, text in (CLEAN | changes).items():
-        (machine.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (machine.folder / name).write_text(text)
-    machine.run("cmake", "-B", "build", "-G", "Ninja")
-    machine.run("cmake", "--build", "build")
 
-    faults = 1 if changes else 0
-    report = machine.run(install.SOURCE / ".ci/layout", "build", status=faults).stderr
-    assert len(report.splitlines()) == faults, report
-    for phrase in phrases:
-        assert phrase in report
+    def check(status):
+        machine.run("cmake", "--build", "build")
+        return machine.run(install.SOURCE / ".ci/layout", "build", status=status).stderr
+
+    write(machine.folder, CLEAN)
+    machine.run("cmake", "-B", "build", "-G", "Ninja")
+    assert check(status=0) == ""
+    for name, text, pattern in FAULTS:
+        write(machine.folder, {name: text})
+        assert re.fullmatch(f"layout: {pattern}.*\n", check(status=1))
+        write(machine.folder, {name: CLEAN.get(name, "")})

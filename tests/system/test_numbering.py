@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -214,7 +215,8 @@ def test_a_forked_child_counts_without_cuda(machine, broker, counter, lazy):
 
 def test_nvml_still_shows_every_card_to_others(machine, broker, counter):
     monitor = "import pynvml; pynvml.nvmlInit(); print(pynvml.nvmlDeviceGetCount())"
-    assert run_job(machine, "--mem 2G", *counter, "choose(None)", monitor).stdout == "4\n"
-    without_pytorch = counter[:2]
+    with_packages = [sys.executable, *counter[len(BARE_PYTHON) :]]
+    assert run_job(machine, "--mem 2G", *with_packages, "choose(None)", monitor).stdout == "4\n"
+    without_pytorch = counter[:-1]
     done = run_job(machine, "--mem 2G", *without_pytorch, "choose(None)", "count()")
     assert done.stdout == "4 NVML\n"
