@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import re
+import select
 import struct
 import termios
 import threading
@@ -290,3 +291,29 @@ def test_history_fits_80_columns(machine, answers):
         1031  alice  2 x 10 GiB  7.5 GiB  3h20m  1998-07-09  exited   resnet-sweep-se...
         """)
     assert "job   2 x 10 GiB  7.5 GiB      2m  3h20m" in machine.cli("history").stdout
+
+
+def test_top_sorts_asks_before_a_release_and_restores_the_terminal(machine, answers):
+    answers["GetStatus"] = busy_machine("sweep")
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, 100, 0, 0))
+    settings = termios.tcgetattr(theirs)
+    top = machine.start("gpubroker", "top", stdin=theirs, stdout=theirs)
+
+    def press(keys, expected):
+        """Ctrl-L (\\f) has top paint whole lines, and not only what has changed."""
+        os.write(ours, keys)
+        shown = b""
+        while expected not in shown:
+            assert select.select([ours], [], [], 10)[0], shown
+            shown += os.read(ours, 4096)
+
+    press(b"", b"gpu1: 4 leases, 2 outside, 2 waiting")
+    press(b"sss\f", b"s sort: user")
+    press(b"jj\fr", b"reservation 15, of 30 GiB? (y/n)")
+    press(b"n\f", b"q quit")
+    os.write(ours, b"q")
+    assert top.wait() == 0, top.report()
+    assert termios.tcgetattr(theirs) == settings
+    os.close(theirs)
+    os.close(ours)

@@ -14,7 +14,7 @@
 #define ELLIPSIS "..."
 
 enum {
-    LEAST_CUT_WIDTH = 14, /* with the gap */
+    MIN_CUT_WIDTH = 14, /* with the gap */
     NOTE_INDENT = 5,
 };
 
@@ -137,9 +137,8 @@ static void fit_to_terminal(struct table *table, size_t available)
     for (size_t i = 0; i <= last; i++)
         width += column_width(table, i);
     width -= strlen(GAP);
-    if (table->columns[last].flags & COLUMN_TRUNCATED &&
-        column_width(table, last) > LEAST_CUT_WIDTH)
-        cuttable = column_width(table, last) - LEAST_CUT_WIDTH;
+    if (table->columns[last].flags & COLUMN_TRUNCATED && column_width(table, last) > MIN_CUT_WIDTH)
+        cuttable = column_width(table, last) - MIN_CUT_WIDTH;
 
     for (size_t i = 0; i < last && width - cuttable > available; i++) {
         if (table->columns[i].flags & COLUMN_DROPPABLE) {
