@@ -97,7 +97,7 @@ static void refuse_after_pause(const struct allocation *allocation, bool to_grow
 {
     const struct account *account = allocation->account;
     struct unit_text max_pause = format_duration(this_job()->max_pause_ms);
-    struct text line = {""};
+    struct text line;
     if (to_grow)
         line = format_text(
             "the job could not grow by %s on GPU %d in %s: %s. --max-pause sets how long "
