@@ -101,7 +101,7 @@ void ledger_clear_changes(struct ledger *ledger)
 
 void ledger_advance(struct ledger *ledger, int64_t now_ms)
 {
-    ledger->now_ms = most(ledger->now_ms, now_ms);
+    ledger->now_ms = max(ledger->now_ms, now_ms);
 }
 
 static void expire_due_leases(struct ledger *ledger)
@@ -131,8 +131,8 @@ void ledger_decide(struct ledger *ledger)
 
 int64_t ledger_next_decision_ms(const struct ledger *ledger)
 {
-    int64_t next_ms = least(queue_next_pass_ms(ledger), ledger->next_expiry_ms);
+    int64_t next_ms = min(queue_next_pass_ms(ledger), ledger->next_expiry_ms);
     for (const struct card *card = ledger->cards; card < ledger->cards + ledger->card_count; card++)
-        next_ms = least(next_ms, card->hung ? NEVER : health_hang_ms(ledger, card));
+        next_ms = min(next_ms, card->hung ? NEVER : health_hang_ms(ledger, card));
     return next_ms;
 }

@@ -92,7 +92,7 @@ static bool write_changes(struct journal *journal, struct broker *broker)
                     : "new requests are refused until the database can be written: %s",
                  ok ? "" : store_error(broker->store));
     journal->pause_ms =
-        journal->behind ? least(2 * journal->pause_ms, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
+        journal->behind ? min(2 * journal->pause_ms, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
     journal->retry_ms = broker->ledger->now_ms + journal->pause_ms;
     broker->store_is_behind = journal->behind = !ok;
     if (ok)

@@ -109,14 +109,14 @@ static int timeout_ms(const struct loop *loop)
 {
     const struct ledger *ledger = loop->broker->ledger;
     int64_t next_ms = loop->server
-                          ? least(server_next_ms(loop->server), ledger_next_decision_ms(ledger))
+                          ? min(server_next_ms(loop->server), ledger_next_decision_ms(ledger))
                           : loop->listen_by_ms;
-    next_ms = least(next_ms, least(journal_next_ms(&loop->journal), loop->watchdog.next_ping_ms));
+    next_ms = min(next_ms, min(journal_next_ms(&loop->journal), loop->watchdog.next_ping_ms));
     if (loop->server)
-        next_ms = least(next_ms, maintenance_next_ms(&loop->maintenance, loop->broker));
+        next_ms = min(next_ms, maintenance_next_ms(&loop->maintenance, loop->broker));
     for (int i = 0; i < ledger->card_count; i++)
-        next_ms = least(next_ms, ledger_next_task_ms(ledger, &ledger->cards[i]));
-    return (int)most(0, least(next_ms - clock_now_ms(), MINUTE_MS));
+        next_ms = min(next_ms, ledger_next_task_ms(ledger, &ledger->cards[i]));
+    return (int)max(0, min(next_ms - clock_now_ms(), MINUTE_MS));
 }
 
 /* Recovered leases are held again, and with `own = all` the cards taken, before anything else. */

@@ -43,5 +43,5 @@ void maintenance_step(struct maintenance *maintenance, struct broker *broker)
 
 int64_t maintenance_next_ms(const struct maintenance *maintenance, const struct broker *broker)
 {
-    return least(maintenance->next_ms, broker->backup.snapshot ? broker->backup.ends_ms : NEVER);
+    return min(maintenance->next_ms, broker->backup.snapshot ? broker->backup.ends_ms : NEVER);
 }

@@ -100,7 +100,7 @@ static CUresult add_piece(struct device *device, struct buffer *buffer, int64_t 
                           int64_t hold_bytes)
 {
     int64_t held_bytes = (int64_t)device->chunk_count * CHUNK_BYTES;
-    escrow_adjust(device, most(hold_bytes, held_bytes - bytes));
+    escrow_adjust(device, max(hold_bytes, held_bytes - bytes));
 
     CUresult result = block_create(device, bytes, true, &buffer->blocks[buffer->block_count]);
     if (result != CUDA_SUCCESS)
@@ -122,7 +122,7 @@ CUresult buffer_make(struct device *device, int64_t bytes, int64_t hold_bytes, s
 
     int64_t held_bytes = (int64_t)device->chunk_count * CHUNK_BYTES;
     for (int64_t left_bytes = bytes; left_bytes > 0; left_bytes -= piece_bytes) {
-        CUresult result = add_piece(device, buffer, least(left_bytes, piece_bytes), hold_bytes);
+        CUresult result = add_piece(device, buffer, min(left_bytes, piece_bytes), hold_bytes);
         if (result != CUDA_SUCCESS) {
             const char *failed_call = device->failed_call;
             buffer_destroy(device, buffer);

@@ -96,7 +96,7 @@ static CUresult try_descriptor(struct device *device)
         return result;
     if (!granule || CHUNK_BYTES % (int64_t)granule)
         return CUDA_ERROR_NOT_SUPPORTED;
-    device->traits.granule_bytes = most(device->traits.granule_bytes, (int64_t)granule);
+    device->traits.granule_bytes = max(device->traits.granule_bytes, (int64_t)granule);
 
     result =
         checked(device, "cuMemCreate", driver.create(&handle, granule, &device->properties, 0));

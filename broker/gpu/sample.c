@@ -116,7 +116,7 @@ static nvmlReturn_t read_together(const struct device *device, struct sample *sa
         status = list_processes(device, sample);
     if (status == NVML_SUCCESS)
         status = read_free(device, &after_bytes);
-    sample->free_bytes = least(before_bytes, after_bytes);
+    sample->free_bytes = min(before_bytes, after_bytes);
     sample->steady = before_bytes == after_bytes;
     return status;
 }

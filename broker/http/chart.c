@@ -15,7 +15,7 @@ void chart_advance(struct chart *chart, const struct ledger *ledger)
         for (int part = 0; part < PART_FREE; part++)
             reading.bytes[part] += bytes[i][part];
 
-    chart->taken = most(chart->taken, due - CHART_READINGS);
+    chart->taken = max(chart->taken, due - CHART_READINGS);
     while (chart->taken < due)
         chart->ring[chart->taken++ % CHART_READINGS] = reading;
 }
@@ -27,7 +27,7 @@ static struct chart_point merge(const struct chart *chart, int64_t from, int64_t
         const struct chart_point *reading = &chart->ring[i % CHART_READINGS];
         for (int part = 0; part < PART_FREE; part++)
             point.bytes[part] += reading->bytes[part];
-        point.waiting = most(point.waiting, reading->waiting);
+        point.waiting = max(point.waiting, reading->waiting);
     }
     for (int part = 0; part < PART_FREE; part++)
         point.bytes[part] /= until - from;
@@ -36,13 +36,13 @@ static struct chart_point merge(const struct chart *chart, int64_t from, int64_t
 
 void chart_view(const struct chart *chart, struct chart_view *view)
 {
-    int64_t kept = least(chart->taken, CHART_READINGS);
-    int64_t stride = most(1, (kept + CHART_POINTS - 1) / CHART_POINTS);
+    int64_t kept = min(chart->taken, CHART_READINGS);
+    int64_t stride = max(1, (kept + CHART_POINTS - 1) / CHART_POINTS);
 
     /* Points begin at multiples of the stride, so that the old ones keep still as new ones come. */
     int64_t from = (chart->taken - kept + stride - 1) / stride * stride;
     view->start_ms = chart->first_ms + from * CHART_STEP_MS;
     view->step_ms = stride * CHART_STEP_MS;
     for (view->count = 0; from < chart->taken; from += stride)
-        view->points[view->count++] = merge(chart, from, least(from + stride, chart->taken));
+        view->points[view->count++] = merge(chart, from, min(from + stride, chart->taken));
 }

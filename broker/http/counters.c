@@ -17,7 +17,7 @@ void counters_update(struct counters *counters, const struct ledger *ledger)
         if (lease->granted_ms && lease->changes & CHANGED_GRANTED) {
             counters->granted++;
             histogram_add(&counters->waits, &wait_scale,
-                          NS(most(0, lease->granted_ms - lease->submitted_ms)));
+                          NS(max(0, lease->granted_ms - lease->submitted_ms)));
         } else if (!lease->granted_ms && lease->state == STATE_ENDED) {
             counters->ungranted[lease->outcome]++;
             if (lease->outcome != OUTCOME_CANCELLED && (int)lease->reason.cause < MAX_CAUSES)

@@ -20,7 +20,7 @@ void measure_cards(const struct ledger *ledger, int64_t bytes[MAX_GPUS][PART_COU
     for (int i = 0; i < ledger->card_count; i++) {
         const struct card *card = &ledger->cards[i];
         bytes[i][PART_USED] += card->context_reserve_bytes;
-        bytes[i][PART_UNUSED] = most(0, card->promised_bytes - bytes[i][PART_USED]);
+        bytes[i][PART_UNUSED] = max(0, card->promised_bytes - bytes[i][PART_USED]);
         bytes[i][PART_OUTSIDE] = card->outside_bytes;
         bytes[i][PART_FREE] = available_bytes(card);
     }

@@ -112,7 +112,7 @@ static void write_card_memory(struct writer *writer, const struct ledger *ledger
     write_family(writer, "gpu_shortfall_bytes", "gauge",
                  "Memory that is promised to leases, and that the broker does not hold.");
     FOR_EACH_CARD (card, ledger)
-        write_sample(writer, (double)most(0, card->owed_bytes - card->held_bytes), GPU,
+        write_sample(writer, (double)max(0, card->owed_bytes - card->held_bytes), GPU,
                      card->spec.index);
 }
 
@@ -217,14 +217,14 @@ static void write_leases(struct writer *writer, const struct ledger *ledger)
     const struct lease *lease;
     DL_FOREACH (ledger->leases, lease) {
         if (lease_is_waiting(lease))
-            oldest_ms = least(oldest_ms, lease->submitted_ms);
+            oldest_ms = min(oldest_ms, lease->submitted_ms);
         else
             by_kind[lease->request.kind]++;
         paused += lease->paused;
         idle += lease_is_idle(lease);
     }
     DL_FOREACH (ledger->queue, lease)
-        oldest_ms = least(oldest_ms, lease->submitted_ms);
+        oldest_ms = min(oldest_ms, lease->submitted_ms);
 
     write_family(writer, "leases", "gauge",
                  "Leases that are granted, or still giving memory back.");

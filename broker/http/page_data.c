@@ -173,7 +173,7 @@ static json_t *outsiders_json(const struct broker *broker)
         rows = append_item(rows, json_pack("{si sI so sI}", "gpu", (int)entry->card->spec.index,
                                            "pid", (json_int_t)outsider->pid, "user",
                                            user_json(broker, outsider->uid), "bytes",
-                                           (json_int_t)most(0, outsider->bytes)));
+                                           (json_int_t)max(0, outsider->bytes)));
     }
     return table_json(rows, ranking.offered);
 }

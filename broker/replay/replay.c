@@ -47,12 +47,12 @@ static double capacity_byte_ms(const struct jobs *jobs, const struct card_sizes 
     int64_t last_ms = 0;
     int64_t bytes = 0;
     for (const struct job *job = jobs->items; job < jobs->items + jobs->count; job++) {
-        first_ms = least(first_ms, job->submit_ms);
-        last_ms = most(last_ms, job->started ? job->start_ms + job->run_ms : 0);
+        first_ms = min(first_ms, job->submit_ms);
+        last_ms = max(last_ms, job->started ? job->start_ms + job->run_ms : 0);
     }
     for (int i = 0; i < cards->count; i++)
         bytes += cards->bytes[i];
-    return (double)bytes * (double)most(1, last_ms - first_ms);
+    return (double)bytes * (double)max(1, last_ms - first_ms);
 }
 
 static struct figures figures_of(const struct results *results, uint32_t user)

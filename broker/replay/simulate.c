@@ -33,7 +33,7 @@ static bool submit(const struct simulation *simulation, const struct job *job)
         .count = (int)job->gpus,
         .unheld = true,
         .wait_ms = NEVER,
-        .time_ms = simulation->declared ? most(1, job->run_ms) : 0,
+        .time_ms = simulation->declared ? max(1, job->run_ms) : 0,
     };
     for (int slot = 0; slot < request.count; slot++) {
         request.slots[slot].bytes = job->bytes;
@@ -65,7 +65,7 @@ static int64_t note_starts(const struct simulation *simulation)
         job->start_ms = lease->granted_ms - EPOCH_MS;
         FOR_EACH_SLOT (slot, lease)
             job->cards[slot] = (uint8_t)lease->shares[slot].card->number;
-        next_ms = least(next_ms, lease->granted_ms + job->run_ms);
+        next_ms = min(next_ms, lease->granted_ms + job->run_ms);
     }
     return next_ms;
 }
@@ -91,9 +91,9 @@ static bool run(const struct simulation *simulation, struct job **arrivals)
         ledger_decide_on_ideal_cards(ledger);
         ledger_clear_changes(ledger);
 
-        now_ms = least(note_starts(simulation), ledger_next_decision_ms(ledger));
+        now_ms = min(note_starts(simulation), ledger_next_decision_ms(ledger));
         if (*arrivals)
-            now_ms = least(now_ms, EPOCH_MS + (*arrivals)->submit_ms);
+            now_ms = min(now_ms, EPOCH_MS + (*arrivals)->submit_ms);
     }
     return true;
 }

@@ -63,7 +63,7 @@ bool snapshot_read(struct store *store, struct snapshot *snapshot, int64_t offse
     for (int done = 0; status == SQLITE_OK && done < length; done += PIECE_BYTES)
         status =
             snapshot->file->pMethods->xRead(snapshot->file, (char *)bytes + done,
-                                            (int)least(length - done, PIECE_BYTES), offset + done);
+                                            (int)min(length - done, PIECE_BYTES), offset + done);
     return status == SQLITE_OK || store_fail(store, sqlite3_errstr(status));
 }
 

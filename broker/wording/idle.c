@@ -5,7 +5,7 @@
 
 static struct unit_text format_seconds(int64_t ms)
 {
-    return format_duration(ms < SECOND_MS ? most(0, ms) : ms / SECOND_MS * SECOND_MS);
+    return format_duration(ms < SECOND_MS ? max(0, ms) : ms / SECOND_MS * SECOND_MS);
 }
 
 static struct text describe_use(const struct lease *lease)

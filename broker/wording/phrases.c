@@ -47,7 +47,7 @@ void append_other_leases(struct text *words, const struct broker *broker, const 
         append_user(words, broker, other->user->uid);
         append(words, " %s %s (lease %" PRIu64 "%s)",
                other->state == STATE_RELEASING ? "is giving back" : "holds",
-               SIZE_UP(most(share->bytes, share->taken_bytes)), other->id,
+               SIZE_UP(max(share->bytes, share->taken_bytes)), other->id,
                lease_is_idle(other) ? ", idle" : "");
     }
     if (count > MAX_NAMED)

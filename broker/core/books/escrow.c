@@ -3,7 +3,7 @@
 
 static int64_t round_down_to_chunks(int64_t bytes)
 {
-    return most(0, bytes) / CHUNK_BYTES * CHUNK_BYTES;
+    return max(0, bytes) / CHUNK_BYTES * CHUNK_BYTES;
 }
 
 /* What would be free on the card with no escrow and no outsiders. */
@@ -15,8 +15,7 @@ static int64_t unspent_bytes(const struct card *card)
 /* Enough chunks to cover the leases. The last may reach into the headroom, but not into a draw. */
 static int64_t owed_chunk_bytes(const struct card *card)
 {
-    return least(round_up(card->owed_bytes, CHUNK_BYTES),
-                 round_down_to_chunks(unspent_bytes(card)));
+    return min(round_up(card->owed_bytes, CHUNK_BYTES), round_down_to_chunks(unspent_bytes(card)));
 }
 
 /* With `own = all`, what the broker would hold of a card that had no outsiders. */
@@ -34,7 +33,7 @@ static int64_t spare_bytes(const struct card *card)
 void escrow_concede(struct card *card)
 {
     int64_t unheld_bytes = round_down_to_chunks(spare_bytes(card) - card->held_bytes);
-    card->conceded_bytes = least(card->outside_bytes, most(card->conceded_bytes, unheld_bytes));
+    card->conceded_bytes = min(card->outside_bytes, max(card->conceded_bytes, unheld_bytes));
 }
 
 /*
@@ -46,14 +45,14 @@ int64_t escrow_target_bytes(const struct card *card)
 {
     int64_t owed = owed_chunk_bytes(card);
     int64_t spare = spare_bytes(card);
-    int64_t wanted = most(owed, round_down_to_chunks(spare - card->conceded_bytes));
+    int64_t wanted = max(owed, round_down_to_chunks(spare - card->conceded_bytes));
     if (card->held_bytes >= wanted)
         return wanted;
 
     int64_t reachable =
-        most(least(owed, round_down_to_chunks(unspent_bytes(card) - card->outside_bytes)),
-             round_down_to_chunks(spare - card->outside_bytes));
-    return most(card->held_bytes, reachable);
+        max(min(owed, round_down_to_chunks(unspent_bytes(card) - card->outside_bytes)),
+            round_down_to_chunks(spare - card->outside_bytes));
+    return max(card->held_bytes, reachable);
 }
 
 bool escrow_is_in_surplus(const struct card *card)
@@ -77,7 +76,7 @@ static bool escrow_is_on_target(const struct card *card)
 bool escrow_covers_leases(const struct card *card)
 {
     /* A task under way may be freeing chunks, but none that were owed when it was sent. */
-    int64_t sure_bytes = least(card->held_bytes, card->busy ? card->task_hold_bytes : INT64_MAX);
+    int64_t sure_bytes = min(card->held_bytes, card->busy ? card->task_hold_bytes : INT64_MAX);
     return (sure_bytes >= owed_chunk_bytes(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
            escrow_is_on_target(card);
 }

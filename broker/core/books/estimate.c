@@ -97,8 +97,8 @@ static bool record_run(struct estimate *estimate, bool succeeded, struct past_ru
 {
     const struct past_run *best = estimate_best_run(estimate);
     if (run.needed_bytes) {
-        run.next_bytes = most(with_spare(run.needed_bytes), run.lease_bytes + run.lease_bytes / 2);
-        run.next_bytes = most(run.next_bytes, best ? best->next_bytes : 0);
+        run.next_bytes = max(with_spare(run.needed_bytes), run.lease_bytes + run.lease_bytes / 2);
+        run.next_bytes = max(run.next_bytes, best ? best->next_bytes : 0);
     } else if (!run.peak_bytes) {
         return false; /* `train.py --help` says nothing about training. */
     } else if (!succeeded) {
@@ -110,7 +110,7 @@ static bool record_run(struct estimate *estimate, bool succeeded, struct past_ru
 
     memmove(estimate->runs + 1, estimate->runs, sizeof(estimate->runs) - sizeof(run));
     estimate->runs[0] = run;
-    estimate->run_count = (int)least(estimate->run_count + 1, REMEMBERED_RUNS);
+    estimate->run_count = (int)min(estimate->run_count + 1, REMEMBERED_RUNS);
     return true;
 }
 
@@ -122,12 +122,12 @@ void estimates_learn(struct ledger *ledger, struct lease *lease)
         run.needed_bytes = shortfall.reason.requested;
     FOR_EACH_SLOT (slot, lease) {
         const struct share *share = &lease->shares[slot];
-        run.lease_bytes = most(run.lease_bytes, share->bytes);
-        run.peak_bytes = most(run.peak_bytes, share->peak_bytes);
+        run.lease_bytes = max(run.lease_bytes, share->bytes);
+        run.peak_bytes = max(run.peak_bytes, share->peak_bytes);
 
         /* A job cannot grow on a busy card, so the size must cover its processes' margins too. */
         int64_t demand_bytes = round_up(share->peak_demand_bytes + SPARE_BYTES, CHUNK_BYTES);
-        run.next_bytes = most(run.next_bytes, most(with_spare(share->peak_bytes), demand_bytes));
+        run.next_bytes = max(run.next_bytes, max(with_spare(share->peak_bytes), demand_bytes));
     }
     for (enum key_kind key = 0; key < KEY_COUNT; key++) {
         if (lease->estimates[key] && record_run(lease->estimates[key], lease->succeeded, run)) {

@@ -30,10 +30,10 @@ bool ledger_recall_use(struct ledger *ledger, uint32_t uid, int64_t bytes, int64
     struct user *user = ledger_user(ledger, uid);
     if (!user)
         return false;
-    until_ms = least(until_ms, ledger->now_ms);
+    until_ms = min(until_ms, ledger->now_ms);
     fairshare_accrue(ledger, user);
     user->usage +=
-        decayed_usage(bytes, most(0, until_ms - from_ms)) * decay(ledger->now_ms - until_ms);
+        decayed_usage(bytes, max(0, until_ms - from_ms)) * decay(ledger->now_ms - until_ms);
     return true;
 }
 
@@ -49,7 +49,7 @@ void fairshare_note_lease(struct ledger *ledger, int64_t held_ms)
 double fairshare_weighted_usage(const struct ledger *ledger, struct user *user)
 {
     fairshare_accrue(ledger, user);
-    int64_t ahead_ms = most(1, (int64_t)ledger->typical_lease_ms);
+    int64_t ahead_ms = max(1, (int64_t)ledger->typical_lease_ms);
     double usage = user->usage + decayed_usage(user->leased_bytes + user->outside_bytes, ahead_ms);
     return usage / (double)user->limits[FIELD_WEIGHT].value;
 }

@@ -149,6 +149,6 @@ int64_t quota_free_bytes(const struct ledger *ledger, const struct user *user,
                 .cause = CAUSE_QUOTA_GROUP_MEM, .limit = limit->value, .id = limit->id};
         }
     }
-    tightest->available = most(0, free_bytes);
+    tightest->available = max(0, free_bytes);
     return free_bytes;
 }

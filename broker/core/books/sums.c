@@ -34,8 +34,8 @@ static struct sums count_share(struct lease *lease, int slot)
 
         /* A paused process's unused margin counts toward the memory that it waits for. */
         lease->paused = true;
-        paused_bytes += most(0, draw->use.used_bytes + draw->unseen_bytes + draw->use.paused_bytes -
-                                    draw->drawn_bytes);
+        paused_bytes += max(0, draw->use.used_bytes + draw->unseen_bytes + draw->use.paused_bytes -
+                                   draw->drawn_bytes);
     }
     if (lease->buffer != BUFFER_NONE)
         own_bytes = used_bytes = share->bytes;
@@ -61,16 +61,15 @@ static struct sums count_share(struct lease *lease, int slot)
     }
 
     if (may_use_all)
-        sums.spent_bytes = most(sums.spent_bytes, share->bytes);
+        sums.spent_bytes = max(sums.spent_bytes, share->bytes);
     share->used_bytes = used_bytes;
-    share->peak_bytes = most(share->peak_bytes, used_bytes);
+    share->peak_bytes = max(share->peak_bytes, used_bytes);
 
     /* Memory that a job grew into stays promised until it is seen to be free again. */
-    sums.promised_bytes =
-        most(most(share->bytes, share->taken_bytes) + share->context_reserve_bytes,
-             least(share->sums.promised_bytes, sums.spent_bytes));
-    sums.owed_bytes = most(0, sums.promised_bytes - sums.spent_bytes - sums.extra_margin_bytes);
-    sums.wanted_bytes = most(0, share->taken_bytes + paused_bytes - sums.promised_bytes);
+    sums.promised_bytes = max(max(share->bytes, share->taken_bytes) + share->context_reserve_bytes,
+                              min(share->sums.promised_bytes, sums.spent_bytes));
+    sums.owed_bytes = max(0, sums.promised_bytes - sums.spent_bytes - sums.extra_margin_bytes);
+    sums.wanted_bytes = max(0, share->taken_bytes + paused_bytes - sums.promised_bytes);
     return sums;
 }
 
@@ -91,8 +90,8 @@ struct meter lease_meter(const struct ledger *ledger, const struct lease *lease)
     if (!lease->granted_ms)
         return meter;
 
-    int64_t from_ms = most(meter.until_ms, lease->granted_ms);
-    meter.until_ms = most(from_ms, lease->ended_ms ? lease->ended_ms : ledger->now_ms);
+    int64_t from_ms = max(meter.until_ms, lease->granted_ms);
+    meter.until_ms = max(from_ms, lease->ended_ms ? lease->ended_ms : ledger->now_ms);
     double mib_s_per_byte = (double)(meter.until_ms - from_ms) / (double)(MIB * SECOND_MS);
     meter.leased_mib_s += (double)lease->booked_bytes * mib_s_per_byte;
     FOR_EACH_SLOT (slot, lease)
@@ -168,7 +167,7 @@ void books_checkpoint(struct ledger *ledger, struct lease *lease)
         used_bytes += lease->shares[slot].used_bytes;
         peak_bytes += lease->shares[slot].peak_bytes;
     }
-    bool due = ledger->now_ms - most(lease->checkpoint_ms, lease->granted_ms) >= CHECKPOINT_MS;
+    bool due = ledger->now_ms - max(lease->checkpoint_ms, lease->granted_ms) >= CHECKPOINT_MS;
     bool new_peak = lease->request.kind == KIND_JOB &&
                     peak_bytes - lease->checkpoint_peak_bytes > peak_bytes / 16;
     if (!new_peak && !(due && used_bytes))

@@ -10,7 +10,7 @@ static int64_t margin_bytes(const struct ledger *ledger, const struct lease *lea
     int64_t bytes = lease->request.sizing == SIZING_GIVEN
                         ? lease->shares[slot].bytes
                         : lease_shown_card(ledger, lease, slot).ceiling_bytes;
-    return least(ledger->settings.margin_bytes, bytes / 4);
+    return min(ledger->settings.margin_bytes, bytes / 4);
 }
 
 static int64_t needed_bytes(const struct draw *draw, const struct card *card)
@@ -41,11 +41,11 @@ void draw_update(struct ledger *ledger, struct lease *lease, struct draw *draw, 
 
     /* The process may use up to `high_bytes` without calling, so that much stays drawn. */
     int64_t promised =
-        needed + most(0, draw->high_bytes - draw->use.used_bytes - draw->use.more_bytes);
-    draw->drawn_bytes = most(least(promised, most(needed, draw->drawn_bytes)),
-                             least(wanted, max_draw_bytes(ledger, lease, draw, slot, &obstacle)));
+        needed + max(0, draw->high_bytes - draw->use.used_bytes - draw->use.more_bytes);
+    draw->drawn_bytes = max(min(promised, max(needed, draw->drawn_bytes)),
+                            min(wanted, max_draw_bytes(ledger, lease, draw, slot, &obstacle)));
     draw->unknown = false;
-    draw->most_drawn_bytes = most(draw->most_drawn_bytes, draw->drawn_bytes);
+    draw->most_drawn_bytes = max(draw->most_drawn_bytes, draw->drawn_bytes);
     books_update(ledger, lease);
     note_allowance(ledger, lease, slot);
 }
@@ -56,7 +56,7 @@ static void record_use(const struct card *card, struct draw *draw, const struct 
     if (!draw->reported)
         draw->unseen_bytes = 0;
     int64_t new_contexts = (int64_t)use->contexts - draw->use.contexts;
-    draw->unseen_bytes = most(0, draw->unseen_bytes + new_contexts * card->traits.context_bytes);
+    draw->unseen_bytes = max(0, draw->unseen_bytes + new_contexts * card->traits.context_bytes);
     if (!use->contexts) {
         draw->unseen_bytes = 0;
         draw->listed = false;
@@ -126,7 +126,7 @@ static int64_t others_at_ceiling(const struct ledger *ledger, const struct holde
         const struct draw *draw = &other->draws[call->slot];
         int64_t needed = needed_bytes(draw, share->card);
         if (other != holder && needed)
-            bytes += most(0, needed + margin - draw->drawn_bytes);
+            bytes += max(0, needed + margin - draw->drawn_bytes);
     }
     return bytes;
 }
@@ -144,21 +144,21 @@ static void decide_draw(struct ledger *ledger, struct lease *lease, struct holde
     int64_t margin = margin_bytes(ledger, lease, call->slot);
 
     int64_t others_used = share->used_bytes - draw->in_use_bytes;
-    share->peak_bytes = most(share->peak_bytes, others_used + use->peak_bytes + draw->unseen_bytes);
+    share->peak_bytes = max(share->peak_bytes, others_used + use->peak_bytes + draw->unseen_bytes);
     draw->in_use_bytes = expected_bytes + draw->unseen_bytes;
     draw->extra_margin_bytes =
         call->starved && call->granted ? needed - use->used_bytes - draw->unseen_bytes + margin : 0;
     draw->high_bytes = 0;
     draw_update(ledger, lease, draw, call->slot);
     share->peak_demand_bytes =
-        most(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
+        max(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
 
     /* Without another call, the process may use a quarter of its margin, or at the ceiling all. */
     call->shown = lease_shown_card(ledger, lease, call->slot);
     int64_t slack = draw->drawn_bytes - needed;
     bool at_ceiling = share->taken_bytes >= call->shown.ceiling_bytes;
-    draw->high_bytes = expected_bytes + (at_ceiling ? slack : least(slack, margin / 4));
-    draw->low_bytes = most(0, expected_bytes - margin / 2);
+    draw->high_bytes = expected_bytes + (at_ceiling ? slack : min(slack, margin / 4));
+    draw->low_bytes = max(0, expected_bytes - margin / 2);
 
     call->low_bytes = draw->low_bytes;
     call->high_bytes = draw->high_bytes;

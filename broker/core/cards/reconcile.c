@@ -39,7 +39,7 @@ static ptrdiff_t find_process(const struct reading *reading, uint32_t pid)
 static void add_range(struct reading *reading, int64_t low, int64_t high)
 {
     reading->leased.low += low;
-    reading->leased.high += most(low, high);
+    reading->leased.high += max(low, high);
 }
 
 /*
@@ -52,9 +52,9 @@ static void infer_unseen(struct draw *draw, int64_t seen_bytes)
     const struct memory_use *use = &draw->use;
     int64_t told = (draw->wants_measure ? use->used_bytes : draw->high_bytes) - use->managed_bytes;
 
-    draw->unseen_bytes = most(draw->unseen_bytes, seen_bytes - use->shared_bytes - told);
+    draw->unseen_bytes = max(draw->unseen_bytes, seen_bytes - use->shared_bytes - told);
     if (draw->wants_measure && seen_bytes > told)
-        draw->unseen_bytes = least(draw->unseen_bytes, seen_bytes - most(0, told));
+        draw->unseen_bytes = min(draw->unseen_bytes, seen_bytes - max(0, told));
 }
 
 static void read_job_process(struct reading *reading, struct lease *lease, int slot,
@@ -83,18 +83,18 @@ static void read_job_process(struct reading *reading, struct lease *lease, int s
     bool uncounted = index >= 0 && !draw->drawn_bytes && (!draw->reported || use->contexts);
     draw->unknown = uncounted && seen_bytes == UNKNOWN_BYTES;
     if (uncounted && !draw->unknown)
-        draw->drawn_bytes = most(0, seen_bytes - use->shared_bytes);
+        draw->drawn_bytes = max(0, seen_bytes - use->shared_bytes);
     if (draw->unknown)
         add_range(reading, 0, lease->shares[slot].bytes);
     if (seen_bytes == UNKNOWN_BYTES) {
         bool allocating = reading->ledger->now_ms - draw->heard_ms < ALLOCATING_MS;
         int64_t unsure_bytes = use->managed_bytes + (allocating ? use->more_bytes : 0);
-        add_range(reading, most(0, draw->in_use_bytes - unsure_bytes), most_drawn_bytes);
+        add_range(reading, max(0, draw->in_use_bytes - unsure_bytes), most_drawn_bytes);
         return;
     }
 
-    int64_t own_bytes = most(0, seen_bytes - use->shared_bytes);
-    int64_t told_bytes = most(0, draw->low_bytes - use->managed_bytes) + draw->unseen_bytes;
+    int64_t own_bytes = max(0, seen_bytes - use->shared_bytes);
+    int64_t told_bytes = max(0, draw->low_bytes - use->managed_bytes) + draw->unseen_bytes;
     bool exact = quiet && !use->shared_bytes && seen_bytes >= told_bytes;
     add_range(reading, own_bytes, exact ? own_bytes : most_drawn_bytes);
     if (!quiet || (use->more_context && !draw->wants_measure))
@@ -104,7 +104,7 @@ static void read_job_process(struct reading *reading, struct lease *lease, int s
     draw->measured_bytes = own_bytes + use->managed_bytes;
     if (draw->wants_measure)
         return;
-    draw->in_use_bytes = most(draw->measured_bytes, draw->low_bytes + draw->unseen_bytes);
+    draw->in_use_bytes = max(draw->measured_bytes, draw->low_bytes + draw->unseen_bytes);
     draw_update(reading->ledger, lease, draw, slot);
 }
 
@@ -124,10 +124,10 @@ static void read_buffer_holder(struct reading *reading, const struct lease *leas
     /* What the process holds beyond its context and its buffers is outside use. */
     int64_t seen_bytes = reading->sample->processes[index].bytes;
     int64_t context_bytes =
-        seen_bytes == UNKNOWN_BYTES ? reserve_bytes : least(seen_bytes, reserve_bytes);
+        seen_bytes == UNKNOWN_BYTES ? reserve_bytes : min(seen_bytes, reserve_bytes);
     add_range(reading, context_bytes, reading->sample->steady ? context_bytes : reserve_bytes);
     int64_t mapped_bytes = lease->granted_ms ? lease->shares[0].bytes : 0;
-    reading->left_bytes[index] = most(0, reading->left_bytes[index] - reserve_bytes - mapped_bytes);
+    reading->left_bytes[index] = max(0, reading->left_bytes[index] - reserve_bytes - mapped_bytes);
 }
 
 static void read_buffer(struct reading *reading, const struct lease *lease)
@@ -190,7 +190,7 @@ static void check_over_lease(struct ledger *ledger, struct lease *lease, int slo
         share->over_since_ms = NEVER;
         return;
     }
-    share->over_since_ms = least(share->over_since_ms, ledger->now_ms);
+    share->over_since_ms = min(share->over_since_ms, ledger->now_ms);
     struct reason reason = {.cause = CAUSE_OVER_LEASE,
                             .requested = measured_bytes,
                             .limit = share->bytes,
@@ -264,7 +264,7 @@ static void attribute_lingering(struct ledger *ledger, struct card *card, int64_
         bool given_up = ledger->now_ms - share->returning_ms >= RETURN_MS;
         share->returning_bytes = given_up || lingering_bytes <= NOISE_BYTES
                                      ? 0
-                                     : least(share->returning_bytes, lingering_bytes);
+                                     : min(share->returning_bytes, lingering_bytes);
         lingering_bytes -= share->returning_bytes;
         books_update(ledger, latest);
         lease_finish_if_returned(ledger, latest);
@@ -311,7 +311,7 @@ static void list_outsiders(const struct reading *reading, struct outsider *outsi
 
     for (size_t i = 0; card->outside_bytes && i < reading->sample->process_count; i++) {
         const struct gpu_process *gpu_process = &reading->sample->processes[i];
-        int64_t bytes = least(reading->left_bytes[i], card->outside_bytes);
+        int64_t bytes = min(reading->left_bytes[i], card->outside_bytes);
         if (!bytes)
             continue;
 
@@ -346,24 +346,24 @@ static void read_outside_use(const struct reading *reading)
     for (size_t i = 0; i < reading->sample->process_count; i++) {
         if (reading->sample->processes[i].uid == UNKNOWN_UID)
             continue;
-        listed_bytes += most(0, reading->left_bytes[i]);
+        listed_bytes += max(0, reading->left_bytes[i]);
         unmeasured |= reading->left_bytes[i] == UNKNOWN_BYTES;
     }
 
     int64_t others_bytes = card->traits.usable_bytes - reading->sample->free_bytes -
                            card->held_bytes - reading->buffer_bytes;
-    struct range rest = {most(0, others_bytes - reading->leased.high),
-                         most(0, others_bytes - reading->leased.low)};
+    struct range rest = {max(0, others_bytes - reading->leased.high),
+                         max(0, others_bytes - reading->leased.low)};
 
     /* Memory that no live process accounts for has a steady level. Above that, it is returning. */
-    int64_t unlisted_bytes = most(0, rest.high - listed_bytes);
+    int64_t unlisted_bytes = max(0, rest.high - listed_bytes);
     if (!card->returning_bytes || unlisted_bytes < card->unlisted_bytes)
         card->unlisted_bytes = unlisted_bytes;
     attribute_lingering(ledger, card, unlisted_bytes - card->unlisted_bytes);
 
     int64_t rest_bytes =
         unmeasured ? rest.high : clamp(listed_bytes + card->returning_bytes, rest.low, rest.high);
-    int64_t outside_bytes = most(0, rest_bytes - card->returning_bytes);
+    int64_t outside_bytes = max(0, rest_bytes - card->returning_bytes);
     if (outside_bytes != card->outside_bytes)
         ledger->queue_stale = true;
     card->outside_bytes = outside_bytes;

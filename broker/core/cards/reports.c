@@ -27,7 +27,7 @@ static void record_card_condition(struct ledger *ledger, struct card *card,
     if (report->failure) {
         snprintf(card->last_error, sizeof(card->last_error), "%s", report->error);
         card->failed_tasks++;
-        card->retry_ms = ledger->now_ms + least(RETRY_MS * card->failed_tasks, IDLE_SAMPLE_MS);
+        card->retry_ms = ledger->now_ms + min(RETRY_MS * card->failed_tasks, IDLE_SAMPLE_MS);
     } else if (report->task.make_id || report->held_bytes > card->held_bytes) {
         card->failed_tasks = 0;
     }

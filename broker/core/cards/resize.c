@@ -10,7 +10,7 @@ static void set_sizes(struct ledger *ledger, struct lease *lease, const int64_t 
          * Processes keep their margins until their next call, which must not count as over the
          * lease.
          */
-        share->allowed_bytes = most(share->allowed_bytes, least(share->taken_bytes, share->bytes));
+        share->allowed_bytes = max(share->allowed_bytes, min(share->taken_bytes, share->bytes));
         share->bytes = lease->request.slots[slot].bytes = bytes[slot];
     }
     books_update(ledger, lease);
@@ -21,7 +21,7 @@ static void set_sizes(struct ledger *ledger, struct lease *lease, const int64_t 
 
 static int64_t more_bytes(const struct share *share, int64_t bytes)
 {
-    return most(bytes, share->taken_bytes) - share->sums.promised_bytes;
+    return max(bytes, share->taken_bytes) - share->sums.promised_bytes;
 }
 
 static int64_t bytes_in_use(const struct lease *lease, int slot)
@@ -43,13 +43,13 @@ static bool fits_card(const struct ledger *ledger, const struct lease *lease, in
     struct reason reason;
     int64_t free_bytes = card_growth_bytes(ledger, lease, slot, &reason);
 
-    if (bytes < least(in_use_bytes, share->bytes)) {
+    if (bytes < min(in_use_bytes, share->bytes)) {
         reason.cause = CAUSE_IN_USE;
         reason.limit = in_use_bytes;
-    } else if (bytes > most(reason.limit, share->bytes)) {
+    } else if (bytes > max(reason.limit, share->bytes)) {
         reason.cause = lease->parent ? CAUSE_PARENT : CAUSE_TOO_LARGE;
         call->permanent = true;
-    } else if (bytes <= share->bytes || more_bytes(share, bytes) <= most(0, free_bytes)) {
+    } else if (bytes <= share->bytes || more_bytes(share, bytes) <= max(0, free_bytes)) {
         return true;
     }
     call->refusal = reason;
@@ -67,7 +67,7 @@ static bool fits_quota(const struct ledger *ledger, const struct lease *lease,
         added_bytes += more_bytes(&lease->shares[slot], call->bytes[slot]);
     }
     struct reason reason;
-    if (added_bytes <= most(0, quota_growth_bytes(ledger, lease, &reason)))
+    if (added_bytes <= max(0, quota_growth_bytes(ledger, lease, &reason)))
         return true;
 
     struct reason limit;

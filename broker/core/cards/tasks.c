@@ -54,7 +54,7 @@ int64_t ledger_next_task_ms(const struct ledger *ledger, const struct card *card
     /* Returning memory is looked for at once, and then less and less often. */
     int64_t interval_ms = IDLE_SAMPLE_MS;
     if (card->failed_samples)
-        interval_ms = least(RETRY_MS * card->failed_samples, IDLE_SAMPLE_MS);
+        interval_ms = min(RETRY_MS * card->failed_samples, IDLE_SAMPLE_MS);
     else if (card->returning_bytes)
         interval_ms = clamp((card->sampled_ms - card->returning_ms) / 4, 2, EAGER_SAMPLE_MS);
     else if (card->outside_bytes > NOISE_BYTES &&
@@ -85,8 +85,7 @@ bool ledger_next_task(struct ledger *ledger, struct card *card, struct task *tas
         books_update(ledger, unmade);
     }
     bool grows = wants_more && fresh && !unmade;
-    task->hold_bytes =
-        least(escrow_target_bytes(card), card->held_bytes + (grows ? STEP_BYTES : 0));
+    task->hold_bytes = min(escrow_target_bytes(card), card->held_bytes + (grows ? STEP_BYTES : 0));
     task->sample = wants_more || card->sample_wanted_at > card->sampled_at ||
                    ledger->now_ms >= ledger_next_task_ms(ledger, card);
     health_add_to_task(card, task);

@@ -21,7 +21,7 @@ static int64_t remove_next_to_end(const struct ledger *ledger, struct load *load
     DL_FOREACH (ledger->leases, lease) {
         int64_t end_ms = lease_end_ms(ledger, lease);
         if (!lease->parent && end_ms > after_ms)
-            next_ms = least(next_ms, end_ms);
+            next_ms = min(next_ms, end_ms);
     }
 
     DL_FOREACH (ledger->leases, lease) {

@@ -28,12 +28,12 @@ int64_t card_growth_bytes(const struct ledger *ledger, const struct lease *lease
                                        : card->outside_bytes > NOISE_BYTES ? CAUSE_OUTSIDE
                                                                            : CAUSE_LEASED,
                               .limit = limit_bytes,
-                              .available = most(0, free_bytes),
+                              .available = max(0, free_bytes),
                               .card = card,
                               .slot = slot};
     if (card_is_closed_to(card, lease)) {
         reason->cause = CAUSE_DRIVER;
-        return least(0, free_bytes);
+        return min(0, free_bytes);
     }
     if (parent)
         return unless_kept(quota_or_parent_kept_for(ledger, lease), free_bytes, reason);
@@ -47,8 +47,7 @@ int64_t quota_growth_bytes(const struct ledger *ledger, const struct lease *leas
     if (lease->parent)
         return MAX_BYTES;
     int64_t free_bytes = quota_free_bytes(ledger, lease->user, COUNT_HELD, reason);
-    return unless_kept(quota_or_parent_kept_for(ledger, lease), least(free_bytes, MAX_BYTES),
-                       reason);
+    return unless_kept(quota_or_parent_kept_for(ledger, lease), min(free_bytes, MAX_BYTES), reason);
 }
 
 /* The limit that the job can never grow past on this card, and its cause. */
@@ -70,7 +69,7 @@ struct reason ceiling_reason(const struct ledger *ledger, const struct lease *le
         tightest = card;
     if (quota.limit < tightest.limit)
         tightest = quota;
-    tightest.limit = most(tightest.limit, share->bytes);
+    tightest.limit = max(tightest.limit, share->bytes);
     tightest.available = 0;
     return tightest;
 }
@@ -97,11 +96,11 @@ struct shown_card lease_shown_card(const struct ledger *ledger, const struct lea
     int64_t ceiling_bytes = ceiling_reason(ledger, lease, slot).limit;
     int64_t attainable_bytes = ceiling_bytes;
     if (!lease->parent) {
-        ceiling_bytes = least(ceiling_bytes, quota_per_card(ledger, lease, VIEW_EMPTY));
-        attainable_bytes = least(leasable_bytes(share->card) - share->card->outside_bytes,
-                                 quota_per_card(ledger, lease, VIEW_NO_LEASES));
+        ceiling_bytes = min(ceiling_bytes, quota_per_card(ledger, lease, VIEW_EMPTY));
+        attainable_bytes = min(leasable_bytes(share->card) - share->card->outside_bytes,
+                               quota_per_card(ledger, lease, VIEW_NO_LEASES));
     }
-    ceiling_bytes = most(ceiling_bytes, share->bytes);
+    ceiling_bytes = max(ceiling_bytes, share->bytes);
     return (struct shown_card){ceiling_bytes, clamp(attainable_bytes, share->bytes, ceiling_bytes)};
 }
 
@@ -120,8 +119,8 @@ int64_t growth_limit_bytes(const struct ledger *ledger, const struct lease *leas
         free_bytes = quota_bytes;
         *reason = quota;
     }
-    return most(share->bytes,
-                least(lease->request.max_bytes, share->sums.promised_bytes + free_bytes));
+    return max(share->bytes,
+               min(lease->request.max_bytes, share->sums.promised_bytes + free_bytes));
 }
 
 /* Memory that a job was allowed to grow into stays allowed until it is freed, whatever changes. */
@@ -132,5 +131,5 @@ void note_allowance(const struct ledger *ledger, struct lease *lease, int slot)
     int64_t limit_bytes =
         share->taken_bytes > share->bytes ? growth_limit_bytes(ledger, lease, slot, &obstacle) : 0;
     share->allowed_bytes =
-        most(share->bytes, least(share->taken_bytes, most(share->allowed_bytes, limit_bytes)));
+        max(share->bytes, min(share->taken_bytes, max(share->allowed_bytes, limit_bytes)));
 }

@@ -9,9 +9,9 @@ int64_t context_credit(const struct card *card, uint32_t pid, int64_t reserve_by
     for (size_t i = 0; reserve_bytes && i < card->outsider_count; i++) {
         const struct outsider *outsider = &card->outsiders[i];
         if (outsider->pid == pid)
-            return least(card->outside_bytes, outsider->bytes == UNKNOWN_BYTES
-                                                  ? reserve_bytes
-                                                  : least(reserve_bytes, outsider->bytes));
+            return min(card->outside_bytes, outsider->bytes == UNKNOWN_BYTES
+                                                ? reserve_bytes
+                                                : min(reserve_bytes, outsider->bytes));
     }
     return 0;
 }
@@ -68,7 +68,7 @@ static struct load card_load(const struct ledger *ledger, const struct lease *le
                                 ? card->traits.context_bytes
                                 : context_reserve_needed(ledger, lease, card);
     struct load load = {
-        .capacity_bytes = most(0, leasable_bytes(card) - reserve_bytes),
+        .capacity_bytes = max(0, leasable_bytes(card) - reserve_bytes),
         .closed = view != VIEW_EMPTY && card_is_closed_to(card, lease),
     };
     if (!(view & VIEW_NO_OUTSIDERS)) {
@@ -112,7 +112,7 @@ static bool fits_card(const struct ledger *ledger, const struct lease *lease, in
 {
     return lease->request.slots[slot].allowed & ~lease->too_small & CARD_BIT(number) &&
            free_bytes_for(lease, &ledger->cards[number], &loads[number]) >=
-               most(1, lease->request.slots[slot].bytes);
+               max(1, lease->request.slots[slot].bytes);
 }
 
 card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
@@ -269,7 +269,7 @@ void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum
             reason->limit = empty[best].capacity_bytes;
             reason->requested =
                 lease->request.whole ? reason->limit : lease->request.slots[slot].bytes;
-            reason->available = most(0, best_bytes);
+            reason->available = max(0, best_bytes);
             return;
         }
         among &= ~CARD_BIT(best);

@@ -13,8 +13,8 @@
 static int64_t allowance_bytes(const struct ledger *ledger, const struct lease *lease,
                                enum view view)
 {
-    return least(quota_per_card(ledger, lease, view),
-                 lease->request.max_bytes ? lease->request.max_bytes : MAX_BYTES);
+    return min(quota_per_card(ledger, lease, view),
+               lease->request.max_bytes ? lease->request.max_bytes : MAX_BYTES);
 }
 
 /* The largest size that `among` could give the request on each of its cards. */
@@ -30,7 +30,7 @@ static int64_t largest_bytes(const struct lease *lease, const struct load *loads
                 best = i;
         if (best < 0)
             return 0;
-        bytes = least(bytes, loads[best].capacity_bytes);
+        bytes = min(bytes, loads[best].capacity_bytes);
         among &= ~CARD_BIT(best);
     }
     return bytes;
@@ -47,8 +47,8 @@ static struct offer make_offer(const struct ledger *ledger, const struct lease *
                                const struct load *empty, int64_t card_bytes)
 {
     struct offer offer = {.most_bytes =
-                              least(card_bytes, allowance_bytes(ledger, lease, VIEW_EMPTY))};
-    int64_t floor_bytes = least(offer.most_bytes, card_bytes - card_bytes / LIKE_CARD_PARTS);
+                              min(card_bytes, allowance_bytes(ledger, lease, VIEW_EMPTY))};
+    int64_t floor_bytes = min(offer.most_bytes, card_bytes - card_bytes / LIKE_CARD_PARTS);
     card_set allowed = 0;
     FOR_EACH_SLOT (slot, lease)
         allowed |= lease->request.slots[slot].allowed;
@@ -57,7 +57,7 @@ static struct offer make_offer(const struct ledger *ledger, const struct lease *
     for (int i = 0; i < ledger->card_count; i++) {
         if (allowed & CARD_BIT(i) && !empty[i].absent && empty[i].capacity_bytes >= floor_bytes) {
             offer.cards |= CARD_BIT(i);
-            offer.bytes = least(offer.bytes, empty[i].capacity_bytes);
+            offer.bytes = min(offer.bytes, empty[i].capacity_bytes);
         }
     }
     return offer;
@@ -73,7 +73,7 @@ static const struct past_run *recall_run(struct lease *lease)
         run = estimate_best_run(lease->estimates[KEY_SIMILAR]);
         request->sizing = run ? SIZING_SIMILAR : SIZING_FIRST_RUN;
     }
-    request->learned_peak_bytes = run ? most(run->peak_bytes, run->needed_bytes) : 0;
+    request->learned_peak_bytes = run ? max(run->peak_bytes, run->needed_bytes) : 0;
     return run;
 }
 
@@ -100,7 +100,7 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
     int64_t proven_bytes = estimate_proven_bytes(lease->estimates[KEY_EXACT]);
     if (proven_bytes > offer.most_bytes)
         proven_bytes = 0; /* No card or quota allows that now, so it is not waited for. */
-    int64_t bytes = most(run ? least(run->next_bytes, offer.bytes) : offer.bytes, proven_bytes);
+    int64_t bytes = max(run ? min(run->next_bytes, offer.bytes) : offer.bytes, proven_bytes);
 
     /*
      * An outsider may never leave, so a first run accepts half of its offer: on the offered cards,
@@ -116,11 +116,11 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
         cards &= ~cards_with_less(beside_outsiders, count, half_bytes);
     }
 
-    int64_t left_bytes = least(allowance_bytes(ledger, lease, VIEW_NO_LEASES),
-                               largest_bytes(lease, beside_outsiders, count, cards));
-    bool makes_do = left_bytes >= most(bytes / 2, proven_bytes);
+    int64_t left_bytes = min(allowance_bytes(ledger, lease, VIEW_NO_LEASES),
+                             largest_bytes(lease, beside_outsiders, count, cards));
+    bool makes_do = left_bytes >= max(bytes / 2, proven_bytes);
     lease->too_small = ~(makes_do ? cards : offer.cards);
-    return makes_do ? least(bytes, left_bytes) : bytes;
+    return makes_do ? min(bytes, left_bytes) : bytes;
 }
 
 void size_automatically(struct ledger *ledger, struct lease *lease)
@@ -129,7 +129,7 @@ void size_automatically(struct ledger *ledger, struct lease *lease)
         return;
     enum sizing old_sizing = lease->request.sizing;
     int64_t old_bytes = lease->shares[0].bytes;
-    int64_t bytes = most(1, choose_size_and_cards(ledger, lease));
+    int64_t bytes = max(1, choose_size_and_cards(ledger, lease));
     FOR_EACH_SLOT (slot, lease)
         lease->shares[slot].bytes = lease->request.slots[slot].bytes = bytes;
     if (lease->request.sizing != old_sizing || llabs(bytes - old_bytes) > bytes / 16)

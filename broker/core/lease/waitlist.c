@@ -50,11 +50,10 @@ static int64_t min_needed_bytes(const struct ledger *ledger, const struct lease 
         return 0;
     int64_t bytes = lease->request.whole ? INT64_MAX : 0;
     for (int i = 0; lease->request.whole && i < ledger->card_count; i++)
-        bytes =
-            least(bytes, leasable_bytes(&ledger->cards[i]) - tolerated_bytes(&ledger->cards[i]));
+        bytes = min(bytes, leasable_bytes(&ledger->cards[i]) - tolerated_bytes(&ledger->cards[i]));
     FOR_EACH_SLOT (slot, lease)
-        bytes = most(bytes, lease->request.slots[slot].bytes);
-    return most(1, bytes);
+        bytes = max(bytes, lease->request.slots[slot].bytes);
+    return max(1, bytes);
 }
 
 void waitlist_add(struct ledger *ledger, struct lease *lease)

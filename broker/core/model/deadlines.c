@@ -25,14 +25,14 @@ int64_t pause_lapse_ms(const struct lease *lease)
          holder = holder->next)
         FOR_EACH_SLOT (slot, lease)
             if (holder->draws[slot].use.paused_bytes)
-                lapse_ms = least(lapse_ms, holder->draws[slot].heard_ms + PAUSE_LAPSE_MS);
+                lapse_ms = min(lapse_ms, holder->draws[slot].heard_ms + PAUSE_LAPSE_MS);
     return lapse_ms;
 }
 
 void lease_plan_expiry(struct ledger *ledger, const struct lease *lease)
 {
     ledger->next_expiry_ms =
-        least(ledger->next_expiry_ms, least(lease_expiry_ms(lease), pause_lapse_ms(lease)));
+        min(ledger->next_expiry_ms, min(lease_expiry_ms(lease), pause_lapse_ms(lease)));
 }
 
 int64_t lease_end_ms(const struct ledger *ledger, const struct lease *lease)
@@ -45,13 +45,13 @@ int64_t lease_end_ms(const struct ledger *ledger, const struct lease *lease)
     bool started = lease->state == STATE_GRANTED;
     int64_t end_ms = (started ? lease->granted_ms : ledger->now_ms) + lease->request.time_ms;
     if (lease->request.kind == KIND_JOB)
-        return ledger->now_ms > end_ms + OVERSTAY_MS ? NEVER : most(end_ms, ledger->now_ms);
+        return ledger->now_ms > end_ms + OVERSTAY_MS ? NEVER : max(end_ms, ledger->now_ms);
 
     const struct lease *child;
     DL_FOREACH2 (lease->children, child, next_sibling)
         if (child->state != STATE_WAITING)
-            end_ms = most(end_ms, lease_end_ms(ledger, child));
-    return most(end_ms, ledger->now_ms);
+            end_ms = max(end_ms, lease_end_ms(ledger, child));
+    return max(end_ms, ledger->now_ms);
 }
 
 card_set cards_open_to(const struct ledger *ledger, const struct lease *lease)

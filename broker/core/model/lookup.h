@@ -46,7 +46,7 @@ static inline uint64_t quota_or_parent_kept_for(const struct ledger *ledger,
 /* This much outside use, such as a display server's, does not stop a card from being whole. */
 static inline int64_t tolerated_bytes(const struct card *card)
 {
-    return most(card->spec.headroom_bytes, NOISE_BYTES);
+    return max(card->spec.headroom_bytes, NOISE_BYTES);
 }
 
 static inline uint32_t requester_pid(const struct lease *lease)

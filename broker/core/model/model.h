@@ -428,7 +428,7 @@ struct ledger {
 
 static inline int64_t leasable_bytes(const struct card *card)
 {
-    return most(0, card->traits.usable_bytes - card->spec.headroom_bytes);
+    return max(0, card->traits.usable_bytes - card->spec.headroom_bytes);
 }
 
 static inline bool card_is_withdrawn(const struct card *card)
@@ -445,5 +445,5 @@ static inline int64_t available_bytes(const struct card *card)
 {
     if (card->exclusive_leases || card->fault[0])
         return 0;
-    return most(0, leasable_bytes(card) - card->promised_bytes - card->outside_bytes);
+    return max(0, leasable_bytes(card) - card->promised_bytes - card->outside_bytes);
 }

@@ -96,12 +96,12 @@ struct reason {
     uint64_t lease_id;       /* the request that memory is being kept for */
 };
 
-static inline int64_t least(int64_t a, int64_t b)
+static inline int64_t min(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
-static inline int64_t most(int64_t a, int64_t b)
+static inline int64_t max(int64_t a, int64_t b)
 {
     return a > b ? a : b;
 }
@@ -121,7 +121,7 @@ static inline int64_t most(int64_t a, int64_t b)
 
 static inline int64_t clamp(int64_t value, int64_t low, int64_t high)
 {
-    return least(most(value, low), high);
+    return min(max(value, low), high);
 }
 
 static inline int64_t round_up(int64_t bytes, int64_t unit)

@@ -27,7 +27,7 @@ static void add_subtree(struct wait_node *node, const struct wait_node *below)
 {
     if (!below)
         return;
-    node->min_bytes = least(node->min_bytes, below->min_bytes);
+    node->min_bytes = min(node->min_bytes, below->min_bytes);
     if (below->oldest_id < node->oldest_id)
         node->oldest_id = below->oldest_id;
     node->count += below->count;

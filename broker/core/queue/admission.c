@@ -16,7 +16,7 @@ static bool time_is_allowed(const struct ledger *ledger, struct lease *lease, st
     if (request->kind == KIND_BUFFER)
         return true; /* A buffer cannot be taken back, so it has no time limit. */
     if (request->kind == KIND_RESERVATION)
-        limit_ms = least(limit_ms, ledger->settings.max_reservation_ms);
+        limit_ms = min(limit_ms, ledger->settings.max_reservation_ms);
 
     if (!request->time_ms || request->time_from_quota) {
         request->time_from_quota = limit_ms != NO_LIMIT;
@@ -143,7 +143,7 @@ struct lease *ledger_submit(struct ledger *ledger, const struct request *request
 
     /* No priority means the default, which is below zero if the user's quota is. */
     if (!request->priority)
-        lease->request.priority = (int32_t)least(0, lease->user->limits[FIELD_PRIORITY].value);
+        lease->request.priority = (int32_t)min(0, lease->user->limits[FIELD_PRIORITY].value);
     refuse_if_impossible(ledger, lease);
     return lease;
 }

@@ -167,7 +167,7 @@ static struct skip_filter filter_for(const struct pass *pass, const struct user 
     int64_t free_bytes = 0;
     for (int i = 0; i < ledger->card_count; i++)
         if (accepts_leases(ledger, &ledger->cards[i]))
-            free_bytes = most(free_bytes, available_bytes(&ledger->cards[i]));
+            free_bytes = max(free_bytes, available_bytes(&ledger->cards[i]));
     int64_t quota_bytes = user->leases < user->limits[FIELD_LEASES].value
                               ? quota_free_bytes(ledger, user, COUNT_HELD, &tightest)
                               : 0;
@@ -204,7 +204,7 @@ static void plan_full_scan(struct ledger *ledger, const struct lease *lease)
                             lease->user->oldest_since_ms + patience_ms, lease->not_before_ms};
     for (size_t i = 0; i < sizeof(moments_ms) / sizeof(*moments_ms); i++)
         if (moments_ms[i] > ledger->now_ms)
-            ledger->next_full_scan_ms = least(ledger->next_full_scan_ms, moments_ms[i]);
+            ledger->next_full_scan_ms = min(ledger->next_full_scan_ms, moments_ms[i]);
 }
 
 static void visit_request(struct pass *pass, struct lease *lease)
@@ -258,8 +258,7 @@ int64_t queue_next_pass_ms(const struct ledger *ledger)
 {
     if (ledger->queue_stale)
         return ledger->now_ms;
-    return least(ledger->next_pass_ms,
-                 most(ledger->next_full_scan_ms, earliest_full_scan_ms(ledger)));
+    return min(ledger->next_pass_ms, max(ledger->next_full_scan_ms, earliest_full_scan_ms(ledger)));
 }
 
 void queue_pass(struct ledger *ledger)

@@ -45,11 +45,11 @@ static bool may_confirm(struct ledger *ledger, const struct lease *lease)
 {
     int64_t age_ms = ledger->now_ms - lease->submitted_ms;
     if (age_ms < CONFIRM_MS && !figures_are_fresh(ledger, lease)) {
-        ledger->next_pass_ms = least(ledger->next_pass_ms, lease->submitted_ms + CONFIRM_MS);
+        ledger->next_pass_ms = min(ledger->next_pass_ms, lease->submitted_ms + CONFIRM_MS);
         return false;
     }
     if (!lease->request.wait_ms && age_ms < RETURN_MS && memory_is_on_its_way(ledger, lease)) {
-        ledger->next_pass_ms = least(ledger->next_pass_ms, lease->submitted_ms + RETURN_MS);
+        ledger->next_pass_ms = min(ledger->next_pass_ms, lease->submitted_ms + RETURN_MS);
         return false;
     }
     return true;
@@ -104,6 +104,6 @@ void time_out_waits(struct ledger *ledger)
         if (ledger->now_ms >= deadline_ms)
             lease_end(ledger, lease, OUTCOME_TIMED_OUT);
         else
-            ledger->next_full_scan_ms = least(ledger->next_full_scan_ms, deadline_ms);
+            ledger->next_full_scan_ms = min(ledger->next_full_scan_ms, deadline_ms);
     }
 }

@@ -76,7 +76,7 @@ static void add_use(const struct ledger *ledger, const struct lease *lease, int 
     struct shown_card shown = lease_shown_card(ledger, lease, slot);
     message->max_bytes = (uint64_t)shown.ceiling_bytes;
     message->attainable_bytes = (uint64_t)shown.attainable_bytes;
-    message->grown_bytes = (uint64_t)most(0, share->taken_bytes - share->bytes);
+    message->grown_bytes = (uint64_t)max(0, share->taken_bytes - share->bytes);
 }
 
 static bool add_shortfall(const struct broker *broker, struct arena *arena,
@@ -213,7 +213,7 @@ bool encode_outsiders(const struct broker *broker, struct arena *arena, const st
             return false;
         message->gpu_index = card->spec.index;
         message->pid = outsider->pid;
-        message->bytes = (uint64_t)most(0, outsider->bytes);
+        message->bytes = (uint64_t)max(0, outsider->bytes);
         if (outsider->uid != UNKNOWN_UID)
             message->user =
                 arena_text(arena, directory_name(broker->directory, outsider->uid).text);

@@ -105,7 +105,7 @@ static bool read_growth(const PB(AcquireRequest) *asked, struct request *request
 static void read_list(const struct ledger *ledger, char *const *names, size_t count,
                       struct request *request)
 {
-    request->listed_count = (int)least((int64_t)count, MAX_GPUS);
+    request->listed_count = (int)min((int64_t)count, MAX_GPUS);
     for (int i = 0; i < request->listed_count; i++) {
         card_set card = card_named(ledger, names[i]);
         request->listed[i] = (int8_t)(card ? __builtin_ctzll(card) : NOT_A_CARD);
@@ -312,7 +312,7 @@ bool act_acquire(struct broker *broker, struct call *call)
         return call_fail_in_store(broker, call);
     /* A buffer waits for its job to grow no longer than any other allocation would. */
     if (request.kind == KIND_BUFFER && request.parent_id)
-        request.wait_ms = least(request.wait_ms, broker->max_pause_ms);
+        request.wait_ms = min(request.wait_ms, broker->max_pause_ms);
     process.thread = asked->thread;
     const struct lease *lease = ledger_submit(ledger, &request, process);
     if (!lease)

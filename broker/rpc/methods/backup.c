@@ -15,7 +15,7 @@ static bool begin_backup(struct broker *broker, const struct call *call)
     struct backup *backup = &broker->backup;
     backup_end(backup);
     backup->snapshot = snapshot_take(broker->store);
-    backup->id = most(backup->id + 1, broker->ledger->now_ms); /* unlike an earlier daemon's */
+    backup->id = max(backup->id + 1, broker->ledger->now_ms); /* unlike an earlier daemon's */
     if (backup->snapshot)
         log_line("the database is being copied by %s",
                  escaped(directory_name(broker->directory, call->caller.uid).text).text);
@@ -43,7 +43,7 @@ bool act_backup(struct broker *broker, struct call *call)
                          request->offset, total_bytes);
 
     int64_t offset = (int64_t)request->offset;
-    size_t length = (size_t)least(total_bytes - offset, PART_BYTES);
+    size_t length = (size_t)min(total_bytes - offset, PART_BYTES);
     uint8_t *bytes = arena_take(&call->arena, length);
     PB(BackupReply) *reply = bytes ? NEW(&call->arena, backup_reply) : NULL;
     if (!reply)

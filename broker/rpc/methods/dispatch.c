@@ -114,7 +114,7 @@ void call_decode(struct call *call, ProtobufCBinaryData bytes, int64_t now_ms)
         return;
     }
     call->deadline_ms =
-        now_ms + (envelope->deadline_ms ? least(envelope->deadline_ms, LONGEST_DEADLINE_MS)
+        now_ms + (envelope->deadline_ms ? min(envelope->deadline_ms, LONGEST_DEADLINE_MS)
                                         : DEFAULT_DEADLINE_MS);
     decode_request(call, envelope);
     pb_free(envelope);

@@ -19,7 +19,7 @@ static bool read_search(const struct broker *broker, struct call *call, uint64_t
     int64_t end_id = (int64_t)broker->ledger->last_id + 1;
     if (before_id && before_id < (uint64_t)end_id)
         end_id = (int64_t)before_id;
-    *search = (struct search){.first_id = most(end_id - IDS_PER_PAGE, 1),
+    *search = (struct search){.first_id = max(end_id - IDS_PER_PAGE, 1),
                               .end_id = end_id,
                               .since_ms = since_ms,
                               .until_ms = until_ms ? until_ms : NEVER};
@@ -103,7 +103,7 @@ static PB(GetUsageReply__User) *user_of(const struct usage_report *report,
 /* How much of a span lies in the period. It is negative if they do not touch. */
 static int64_t overlap_ms(const struct search *period, int64_t from_ms, int64_t to_ms)
 {
-    return least(to_ms, period->until_ms) - most(from_ms, period->since_ms);
+    return min(to_ms, period->until_ms) - max(from_ms, period->since_ms);
 }
 
 static bool is_refusal(enum outcome outcome)
@@ -157,7 +157,7 @@ bool answer_usage(struct broker *broker, struct call *call)
     if (!read_search(broker, call, request->before_id, request->since_unix_ms,
                      request->until_unix_ms, &report.search))
         return true;
-    report.search.until_ms = least(report.search.until_ms, broker->ledger->now_ms);
+    report.search.until_ms = min(report.search.until_ms, broker->ledger->now_ms);
 
     report.reply = NEW(&call->arena, get_usage_reply);
     if (!report.reply)

@@ -38,5 +38,5 @@ bool read_size(uint64_t asked, int64_t *bytes, struct problem *problem);
 /* How many rows a request for history gets. */
 static inline int64_t history_rows(uint32_t asked)
 {
-    return asked ? least(asked, MAX_HISTORY_ROWS) : 50;
+    return asked ? min(asked, MAX_HISTORY_ROWS) : 50;
 }

@@ -10,7 +10,7 @@
 #include "proto/values/text.h"
 
 static const struct {
-    int64_t least, most;
+    int64_t lowest, highest;
     bool may_be_unlimited;
 } ranges[FIELD_END] = {
     [FIELD_MEM] = {0, MAX_BYTES, true},
@@ -43,11 +43,11 @@ static bool read_rule(const PB(Rule) *message, bool setting, struct rule *rule,
     if (field == FIELD_GROUP_MEM && scope != SCOPE_GROUP)
         return problem_set(
             problem, "group_mem is a ceiling for a whole group: set it for a group, or set mem");
-    bool in_range = rule->value >= ranges[field].least && rule->value <= ranges[field].most;
+    bool in_range = rule->value >= ranges[field].lowest && rule->value <= ranges[field].highest;
     if (!in_range && !(rule->value == NO_LIMIT && ranges[field].may_be_unlimited))
         return problem_set(
             problem, "%" PRId64 " is out of range for %s: give %" PRId64 " to %" PRId64,
-            rule->value, field_names[field], ranges[field].least, ranges[field].most);
+            rule->value, field_names[field], ranges[field].lowest, ranges[field].highest);
     return true;
 }
 

@@ -231,7 +231,7 @@ void lane_answer(struct lane *lane, struct broker *broker, nng_socket socket)
 
     int64_t overrun_ms = (lane->spent_ns + answering_ns - 2 * SLICE_NS) / 1000000;
     if (overrun_ms > 0)
-        lane->throttled_until_ms = clock_now_ms() + least(overrun_ms, MAX_THROTTLE_MS);
+        lane->throttled_until_ms = clock_now_ms() + min(overrun_ms, MAX_THROTTLE_MS);
     limit_unread_replies(lane, now_ms);
 }
 
@@ -243,9 +243,9 @@ int64_t lane_next_ms(const struct lane *lane, int64_t now_ms)
     int64_t next_ms = lane->parked ? lane->parked->deadline_ms : NEVER;
     const struct call *call;
     DL_FOREACH (lane->begun, call) {
-        next_ms = least(next_ms, call->deadline_ms);
+        next_ms = min(next_ms, call->deadline_ms);
         if (call->stage != CALL_ANSWERING)
-            next_ms = least(next_ms, now_ms + DIRECTORY_REFRESH_WAIT_MS);
+            next_ms = min(next_ms, now_ms + DIRECTORY_REFRESH_WAIT_MS);
     }
     return next_ms;
 }

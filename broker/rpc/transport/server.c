@@ -149,7 +149,7 @@ int64_t server_next_ms(const struct server *server)
     int64_t next_ms = descriptors_next_ms(server->descriptors);
     const struct lane *lane;
     LL_FOREACH (server->lanes, lane)
-        next_ms = least(next_ms, lane_next_ms(lane, server->broker->ledger->now_ms));
+        next_ms = min(next_ms, lane_next_ms(lane, server->broker->ledger->now_ms));
     return next_ms;
 }
 

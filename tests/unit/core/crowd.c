@@ -82,7 +82,7 @@ static void go_on_drawing(struct crowd *crowd, struct client *client, struct lea
     client->has_context = true;
     client->used_bytes += call->use.more_bytes;
     assert_true(client->used_bytes + CONTEXT_BYTES <=
-                most(lease->shares[0].bytes, lease->request.max_bytes));
+                max(lease->shares[0].bytes, lease->request.max_bytes));
 }
 
 static void start_drawing(struct crowd *crowd, struct client *client, const struct lease *lease)

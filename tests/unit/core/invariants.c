@@ -5,8 +5,8 @@
 /* It is more than the size only by growth, or by what has yet to come back from growth. */
 static int64_t promise_of(const struct share *share)
 {
-    int64_t bytes = most(share->bytes, share->taken_bytes) + share->context_reserve_bytes;
-    assert_in_range(share->sums.promised_bytes, bytes, most(bytes, share->sums.spent_bytes));
+    int64_t bytes = max(share->bytes, share->taken_bytes) + share->context_reserve_bytes;
+    assert_in_range(share->sums.promised_bytes, bytes, max(bytes, share->sums.spent_bytes));
     return share->sums.promised_bytes;
 }
 

@@ -97,7 +97,7 @@ static void take_memory(struct world *world, int number)
     struct report *report = &card->report;
     const struct task *task = &report->task;
 
-    card->held_bytes = least(card->held_bytes, task->hold_bytes);
+    card->held_bytes = min(card->held_bytes, task->hold_bytes);
     int64_t free_bytes = world->failure ? 0 : world_free_bytes(world, number);
     int64_t more_bytes = task->make_bytes + task->hold_bytes - card->held_bytes;
     if (more_bytes > free_bytes || (task->make_id && world->failure)) {
