@@ -96,13 +96,14 @@ static bool copy_leases(struct ledger *copy, const struct ledger *ledger,
         struct lease_image image;
         lease_image(lease, &image);
         image.request.unheld = image.request.kind == KIND_JOB;
-        image.request.sizing = SIZING_GIVEN;
+        if (image.request.size_kind == SIZE_AUTOMATIC)
+            image.request.size_kind = SIZE_GIVEN;
         memset(image.request.keys, 0, sizeof(image.request.keys));
         if (lease == subject)
             image.request.wait_ms = NEVER;
         if (lease->state == STATE_GRANTED && lease_end_ms(ledger, lease) == NEVER &&
             image.request.kind == KIND_JOB) {
-            image.request.time_ms = 0;
+            image.time_ms = 0;
             image.must_stop = false;
         }
         struct lease *copied = ledger_restore(copy, &image);
@@ -145,7 +146,7 @@ bool ledger_forecast(const struct ledger *ledger, const struct lease *lease, int
 {
     /* A card with an outsider never becomes whole, but the copy has no outsiders. */
     *start_ms = NEVER;
-    if (lease->request.whole && lease->reason.cause == CAUSE_OUTSIDE)
+    if (takes_whole_cards(lease) && lease->reason.cause == CAUSE_OUTSIDE)
         return true;
 
     struct ledger *copy = ledger_create(&ledger->settings, ledger->last_id, ledger->now_ms);

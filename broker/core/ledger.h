@@ -105,6 +105,9 @@ void ledger_revoke(struct ledger *ledger, struct lease *lease, enum cause cause)
 struct lease_image {
     uint64_t id;
     struct request request;
+    struct size_source size_source;
+    int64_t time_ms;
+    bool time_from_quota;
     enum state state; /* waiting or granted */
     enum outcome outcome;
     struct reason reason;

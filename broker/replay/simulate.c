@@ -36,8 +36,8 @@ static bool submit(const struct simulation *simulation, const struct job *job)
         .time_ms = simulation->declared ? max(1, job->run_ms) : 0,
     };
     for (int slot = 0; slot < request.count; slot++) {
-        request.slots[slot].bytes = job->bytes;
-        request.slots[slot].allowed = ALL_CARDS;
+        request.bytes[slot] = job->bytes;
+        request.allowed[slot] = ALL_CARDS;
     }
     struct process process = {.pid = (uint32_t)(job - simulation->jobs->items) + 1};
     return ledger_set_groups(simulation->ledger, job->user, NULL, 0) &&

@@ -33,7 +33,7 @@ struct uuid_list {
 static void list_cards(const struct ledger *ledger, const struct request *request, int slot,
                        struct uuid_list *list)
 {
-    card_set cards = request->slots[slot].allowed;
+    card_set cards = request->allowed[slot];
     char *end = list->text;
     *end = '\0';
     for (int i = 0; i < request->listed_count; i++) {
@@ -109,18 +109,20 @@ bool store_save_lease(struct store *store, const struct ledger *ledger,
             text_or_null(request->request_id), text(request->name), text(kind_names[request->kind]),
             text(state_names[state]), text_or_null(outcome_names[image->outcome]),
             integer_if(request->parent_id, (int64_t)request->parent_id), integer(request->priority),
-            integer(request->whole), integer(request->unheld), integer(record->classic_handle),
+            integer(request->size_kind == SIZE_WHOLE_CARDS), integer(request->unheld),
+            integer(record->classic_handle),
             integer_if(request->wait_ms != NEVER, request->wait_ms),
-            integer_if(request->time_ms, request->time_ms), integer(request->time_from_quota),
+            integer_if(image->time_ms, image->time_ms), integer(image->time_from_quota),
             integer(image->must_stop), integer(image->closing), integer(image->submitted_ms),
             integer_if(image->granted_ms, image->granted_ms),
             integer_if(record->ended_ms, record->ended_ms), integer(image->reason.cause),
             text(record->message.text), integer(image->reason.requested),
             integer(image->reason.limit), integer(image->reason.available),
             integer_if(request->max_bytes, request->max_bytes),
-            text_or_null(sizing_names[request->sizing]), integer(request->learned_peak_bytes),
-            text_or_null(request->keys[KEY_EXACT]), text_or_null(request->keys[KEY_SIMILAR]),
-            integer(llround(image->meter.leased_mib_s)), integer(llround(image->meter.used_mib_s)),
+            text_or_null(sizing_names[image->size_source.sizing]),
+            integer(image->size_source.learned_peak_bytes), text_or_null(request->keys[KEY_EXACT]),
+            text_or_null(request->keys[KEY_SIMILAR]), integer(llround(image->meter.leased_mib_s)),
+            integer(llround(image->meter.used_mib_s)),
             integer_if(image->granted_ms, image->meter.until_ms),
             integer_if(request->slurm_job_id, request->slurm_job_id)));
     for (int slot = 0; ok && slot < request->count; slot++)
@@ -156,8 +158,7 @@ static bool read_share(struct row *row, void *context)
         return store_fail(reader->store, "a lease has too many shares");
 
     const char *allowed = next_text(row);
-    image->request.slots[slot].allowed =
-        *allowed ? listed_cards(reader->ledger, allowed) : ALL_CARDS;
+    image->request.allowed[slot] = *allowed ? listed_cards(reader->ledger, allowed) : ALL_CARDS;
     if (strchr(allowed, ','))
         read_card_list(reader->ledger, allowed, &image->request);
     COPY_TEXT(record->cards[slot].uuid, next_text(row));
@@ -167,7 +168,6 @@ static bool read_share(struct row *row, void *context)
     image->shares[slot].bytes = next_integer(row);
     image->shares[slot].context_reserve_bytes = next_integer(row);
     image->shares[slot].peak_bytes = next_integer(row);
-    image->request.slots[slot].bytes = image->request.whole ? 0 : image->shares[slot].bytes;
     return true;
 }
 
@@ -187,15 +187,16 @@ static void read_columns(struct row *row, struct lease_record *record)
     image->outcome = value_named(outcome_names, next_text(row));
     request->parent_id = (uint64_t)next_integer(row);
     request->priority = (int32_t)next_integer(row);
-    request->whole = next_integer(row);
+    bool whole_cards = next_integer(row);
     request->unheld = next_integer(row);
     record->classic_handle = next_integer(row);
     bool for_ever = next_is_null(row);
     request->wait_ms = next_integer(row);
     if (for_ever)
         request->wait_ms = NEVER;
-    request->time_ms = next_integer(row);
-    request->time_from_quota = next_integer(row);
+    image->time_ms = next_integer(row);
+    image->time_from_quota = next_integer(row);
+    request->time_ms = image->time_from_quota ? 0 : image->time_ms;
     image->must_stop = next_integer(row);
     image->closing = next_integer(row);
     image->submitted_ms = next_integer(row);
@@ -207,8 +208,11 @@ static void read_columns(struct row *row, struct lease_record *record)
     image->reason.limit = next_integer(row);
     image->reason.available = next_integer(row);
     request->max_bytes = next_integer(row);
-    request->sizing = value_named(sizing_names, next_text(row));
-    request->learned_peak_bytes = next_integer(row);
+    image->size_source.sizing = value_named(sizing_names, next_text(row));
+    request->size_kind = whole_cards                 ? SIZE_WHOLE_CARDS
+                         : image->size_source.sizing ? SIZE_AUTOMATIC
+                                                     : SIZE_GIVEN;
+    image->size_source.learned_peak_bytes = next_integer(row);
     COPY_TEXT(request->keys[KEY_EXACT], next_text(row));
     COPY_TEXT(request->keys[KEY_SIMILAR], next_text(row));
     image->meter.leased_mib_s = (double)next_integer(row);

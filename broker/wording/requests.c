@@ -7,20 +7,18 @@
 
 struct text describe_size(const struct lease *lease)
 {
-    const struct request *request = &lease->request;
-    struct text words = {""};
-    bool equal = true;
-    for (int slot = 1; slot < request->count; slot++)
-        equal &= request->slots[slot].bytes == request->slots[0].bytes;
+    int count = lease->request.count;
+    if (takes_whole_cards(lease))
+        return format_text("%d whole GPU%s", count, PLURAL(count));
 
-    if (request->whole)
-        append(&words, "%d whole GPU%s", request->count, PLURAL(request->count));
-    else if (equal && request->count > 1)
-        append(&words, "%d x %s", request->count, SIZE_UP(request->slots[0].bytes));
-    else
-        for (int slot = 0; slot < request->count; slot++)
-            append(&words, "%s%s", slot ? " + " : "", SIZE_UP(request->slots[slot].bytes));
-    return words;
+    struct text sum = {""};
+    bool equal = true;
+    FOR_EACH_SLOT (slot, lease) {
+        append(&sum, "%s%s", slot ? " + " : "", SIZE_UP(lease->shares[slot].bytes));
+        equal &= lease->shares[slot].bytes == lease->shares[0].bytes;
+    }
+    return equal && count > 1 ? format_text("%d x %s", count, SIZE_UP(lease->shares[0].bytes))
+                              : sum;
 }
 
 /* " (leases 14, 17)", or nothing if there are none. */
@@ -44,7 +42,7 @@ static void append_lack_of_memory(struct text *words, const struct broker *broke
 {
     const struct reason *reason = &lease->reason;
     const struct card *card = reason->card;
-    if (lease->request.whole)
+    if (takes_whole_cards(lease))
         append(words, "GPU %" PRIu32 " is in use", card->spec.index);
     else if (card->traits.one_context && card->leases)
         append(words, "GPU %" PRIu32 " takes one lease at a time, in exclusive-process mode",
@@ -52,7 +50,7 @@ static void append_lack_of_memory(struct text *words, const struct broker *broke
     else
         append(words, "GPU %" PRIu32 " has %s available", card->spec.index,
                SIZE(reason->available));
-    if (!lease->request.whole && lease->request.count > 1)
+    if (!takes_whole_cards(lease) && lease->request.count > 1)
         append(words, " of the %s wanted", SIZE_UP(reason->requested));
 
     append_other_leases(words, broker, lease, card);
@@ -131,7 +129,7 @@ static void append_too_large(struct text *words, const struct ledger *ledger,
 {
     const struct reason *reason = &lease->reason;
     const struct card *card = reason->card;
-    card_set allowed = lease->request.slots[reason->slot].allowed;
+    card_set allowed = lease->request.allowed[reason->slot];
     card_set all = ledger->card_count == MAX_GPUS ? ALL_CARDS : CARD_BIT(ledger->card_count) - 1;
 
     append(words, "%s can never fit%s", describe_size(lease).text, card ? ": " : "");

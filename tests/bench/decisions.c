@@ -27,7 +27,8 @@ static void submit(void)
     struct request request = {.kind = KIND_JOB,
                               .uid = 1000 + nrand48(noise) % USERS,
                               .count = 1,
-                              .slots = {{(1 + nrand48(noise) % 4) * 256 * MIB, ALL_CARDS}},
+                              .bytes = {(1 + nrand48(noise) % 4) * 256 * MIB},
+                              .allowed = {ALL_CARDS},
                               .wait_ms = NEVER,
                               .time_ms = (1 + nrand48(noise) % 24) * HOUR_MS};
     if (!ledger_submit(ledger, &request, (struct process){.pid = ledger->last_id + 1}))

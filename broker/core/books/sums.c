@@ -126,7 +126,7 @@ void books_update(struct ledger *ledger, struct lease *lease)
             add_to_card(share->card, &share->sums, -1);
             add_to_card(share->card, &sums, 1);
             share->card->leases += entered;
-            share->card->exclusive_leases += lease->request.whole ? entered : 0;
+            share->card->exclusive_leases += takes_whole_cards(lease) ? entered : 0;
         }
         share->sums = sums;
     }

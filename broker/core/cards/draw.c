@@ -7,7 +7,7 @@
  */
 static int64_t margin_bytes(const struct ledger *ledger, const struct lease *lease, int slot)
 {
-    int64_t bytes = lease->request.sizing == SIZING_GIVEN
+    int64_t bytes = lease->request.size_kind != SIZE_AUTOMATIC
                         ? lease->shares[slot].bytes
                         : lease_shown_card(ledger, lease, slot).ceiling_bytes;
     return min(ledger->settings.margin_bytes, bytes / 4);

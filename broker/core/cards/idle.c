@@ -57,7 +57,7 @@ static bool uses_little_memory(const struct lease *lease)
         used_bytes += lease->shares[slot].used_bytes;
     }
     /* A whole card is leased for its cores, and an unheld job's use may be unknown. */
-    return used_bytes < bytes / LITTLE_USE_DIVISOR && !lease->request.whole &&
+    return used_bytes < bytes / LITTLE_USE_DIVISOR && !takes_whole_cards(lease) &&
            (used_bytes || !lease->request.unheld);
 }
 
@@ -143,7 +143,7 @@ static void add_to_loads(struct load *loads, const struct lease *lease, int sign
         struct load *load = &loads[lease->shares[slot].card->number];
         load->taken_bytes += sign * lease->shares[slot].sums.promised_bytes;
         load->leases += sign;
-        load->exclusive_leases += sign * lease->request.whole;
+        load->exclusive_leases += sign * takes_whole_cards(lease);
     }
 }
 

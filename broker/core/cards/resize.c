@@ -1,7 +1,7 @@
 /* Changing the size of a granted lease. */
 #include "cards.h"
 
-static void set_sizes(struct ledger *ledger, struct lease *lease, const int64_t *bytes)
+static void apply_sizes(struct ledger *ledger, struct lease *lease, const int64_t *bytes)
 {
     FOR_EACH_SLOT (slot, lease) {
         struct share *share = &lease->shares[slot];
@@ -11,9 +11,8 @@ static void set_sizes(struct ledger *ledger, struct lease *lease, const int64_t 
          * lease.
          */
         share->allowed_bytes = max(share->allowed_bytes, min(share->taken_bytes, share->bytes));
-        share->bytes = lease->request.slots[slot].bytes = bytes[slot];
     }
-    books_update(ledger, lease);
+    lease_set_sizes(ledger, lease, bytes);
     mark_changed(ledger, lease, CHANGED_VIEW | CHANGED_RECORD | CHANGED_SIZE);
     if (lease->children)
         ledger->recheck_queue = ledger->queue_stale = true;
@@ -109,7 +108,7 @@ static bool is_held_or_undone(struct ledger *ledger, struct lease *lease, struct
             call->refusal = reason;
             call->refusal.cause = overfull ? reason.cause : CAUSE_DRIVER;
             call->refusal.requested = call->bytes[slot];
-            set_sizes(ledger, lease, call->old_bytes);
+            apply_sizes(ledger, lease, call->old_bytes);
             return true;
         }
     }
@@ -132,7 +131,7 @@ bool ledger_resize(struct ledger *ledger, struct lease *lease, struct resize_cal
         }
         if (!resize_fits(ledger, lease, call))
             return true;
-        set_sizes(ledger, lease, call->bytes);
+        apply_sizes(ledger, lease, call->bytes);
         call->stage = RESIZE_HOLDING;
     }
     return is_held_or_undone(ledger, lease, call);

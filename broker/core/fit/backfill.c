@@ -31,7 +31,7 @@ static int64_t remove_next_to_end(const struct ledger *ledger, struct load *load
             struct load *load = &loads[lease->shares[slot].card->number];
             load->taken_bytes -= lease->shares[slot].sums.promised_bytes;
             load->leases--;
-            load->exclusive_leases -= lease->request.whole;
+            load->exclusive_leases -= takes_whole_cards(lease);
         }
     }
     return next_ms;

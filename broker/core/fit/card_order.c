@@ -85,8 +85,8 @@ void order_cards(const struct ledger *ledger, const struct lease *lease, const s
     FOR_EACH_SLOT (slot, lease) {
         int card = ordered.cards[slot] = placement->cards[order[slot]];
         int64_t free_bytes = loads[card].capacity_bytes - loads[card].taken_bytes;
-        if (!(lease->request.slots[slot].allowed & CARD_BIT(card)) ||
-            lease->request.slots[slot].bytes > free_bytes)
+        if (!(lease->request.allowed[slot] & CARD_BIT(card)) ||
+            lease->shares[slot].bytes > free_bytes)
             return;
     }
     *placement = ordered;

@@ -76,7 +76,7 @@ static struct load card_load(const struct ledger *ledger, const struct lease *le
             card->outside_bytes - context_credit(card, requester_pid(lease), reserve_bytes);
         load.capacity_bytes -= outside_bytes;
 
-        if (lease->request.whole && outside_bytes > tolerated_bytes(card))
+        if (takes_whole_cards(lease) && outside_bytes > tolerated_bytes(card))
             load.closed = true;
     }
     if (!(view & VIEW_NO_LEASES)) {
@@ -101,7 +101,7 @@ void compute_loads(const struct ledger *ledger, const struct lease *lease, enum 
 static int64_t free_bytes_for(const struct lease *lease, const struct card *card,
                               const struct load *load)
 {
-    bool alone = lease->request.whole || card->traits.one_context;
+    bool alone = takes_whole_cards(lease) || card->traits.one_context;
     if (load->closed || load->exclusive_leases || (alone && load->leases))
         return -1;
     return load->capacity_bytes - load->taken_bytes;
@@ -110,9 +110,9 @@ static int64_t free_bytes_for(const struct lease *lease, const struct card *card
 static bool fits_card(const struct ledger *ledger, const struct lease *lease, int slot,
                       const struct load *loads, int number)
 {
-    return lease->request.slots[slot].allowed & ~lease->too_small & CARD_BIT(number) &&
+    return lease->request.allowed[slot] & ~lease->too_small & CARD_BIT(number) &&
            free_bytes_for(lease, &ledger->cards[number], &loads[number]) >=
-               max(1, lease->request.slots[slot].bytes);
+               (takes_whole_cards(lease) ? 1 : lease->shares[slot].bytes);
 }
 
 card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
@@ -152,11 +152,11 @@ static bool is_better(struct score a, struct score b)
     return a.busy != b.busy ? a.busy < b.busy : a.spare_bytes < b.spare_bytes;
 }
 
-static void slots_largest_first(const struct request *request, int *by_size)
+static void slots_largest_first(const struct lease *lease, int *by_size)
 {
-    for (int slot = 0; slot < request->count; slot++) {
+    FOR_EACH_SLOT (slot, lease) {
         int i = slot;
-        for (; i > 0 && request->slots[by_size[i - 1]].bytes < request->slots[slot].bytes; i--)
+        for (; i > 0 && lease->shares[by_size[i - 1]].bytes < lease->shares[slot].bytes; i--)
             by_size[i] = by_size[i - 1];
         by_size[i] = slot;
     }
@@ -169,7 +169,7 @@ static bool place_among(const struct ledger *ledger, const struct lease *lease,
                         struct score *total)
 {
     int by_size[MAX_LEASE_GPUS];
-    slots_largest_first(&lease->request, by_size);
+    slots_largest_first(lease, by_size);
     *total = (struct score){0};
 
     FOR_EACH_SLOT (rank, lease) {
@@ -239,7 +239,7 @@ void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum
     int by_size[MAX_LEASE_GPUS];
     compute_loads(ledger, lease, view, loads);
     compute_loads(ledger, lease, VIEW_EMPTY, empty);
-    slots_largest_first(&lease->request, by_size);
+    slots_largest_first(lease, by_size);
     *reason = (struct reason){0};
 
     FOR_EACH_SLOT (rank, lease) {
@@ -247,7 +247,7 @@ void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum
         int best = -1;
         int64_t best_bytes = 0;
         for (int i = 0; i < ledger->card_count; i++) {
-            if (!(among & lease->request.slots[slot].allowed & CARD_BIT(i)) || loads[i].absent ||
+            if (!(among & lease->request.allowed[slot] & CARD_BIT(i)) || loads[i].absent ||
                 (view != VIEW_EMPTY && !fits_card(ledger, lease, slot, empty, i)))
                 continue;
             int64_t bytes = free_bytes_for(lease, &ledger->cards[i], &loads[i]);
@@ -268,7 +268,7 @@ void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum
             reason->slot = slot;
             reason->limit = empty[best].capacity_bytes;
             reason->requested =
-                lease->request.whole ? reason->limit : lease->request.slots[slot].bytes;
+                takes_whole_cards(lease) ? reason->limit : lease->shares[slot].bytes;
             reason->available = max(0, best_bytes);
             return;
         }

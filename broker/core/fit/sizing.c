@@ -2,8 +2,6 @@
  * The size and the cards for a job that gives no size. Both are chosen again for as long as the job
  * waits. An estimate only chooses among sizes that could be granted.
  */
-#include <stdlib.h>
-
 #include "fit.h"
 
 /* Cards of one model differ a little in what they can lease: by less than one part in this. */
@@ -25,7 +23,7 @@ static int64_t largest_bytes(const struct lease *lease, const struct load *loads
     FOR_EACH_SLOT (slot, lease) {
         int best = -1;
         for (int i = 0; i < card_count; i++)
-            if (among & lease->request.slots[slot].allowed & CARD_BIT(i) && !loads[i].closed &&
+            if (among & lease->request.allowed[slot] & CARD_BIT(i) && !loads[i].closed &&
                 (best < 0 || loads[i].capacity_bytes > loads[best].capacity_bytes))
                 best = i;
         if (best < 0)
@@ -51,7 +49,7 @@ static struct offer make_offer(const struct ledger *ledger, const struct lease *
     int64_t floor_bytes = min(offer.most_bytes, card_bytes - card_bytes / LIKE_CARD_PARTS);
     card_set allowed = 0;
     FOR_EACH_SLOT (slot, lease)
-        allowed |= lease->request.slots[slot].allowed;
+        allowed |= lease->request.allowed[slot];
 
     offer.bytes = offer.most_bytes;
     for (int i = 0; i < ledger->card_count; i++) {
@@ -63,17 +61,16 @@ static struct offer make_offer(const struct ledger *ledger, const struct lease *
     return offer;
 }
 
-/* The run to size it by, or NULL. It notes in the request where that came from. */
-static const struct past_run *recall_run(struct lease *lease)
+/* The run to size the job by, or NULL. */
+static const struct past_run *recall_run(const struct lease *lease, struct size_source *source)
 {
-    struct request *request = &lease->request;
     const struct past_run *run = estimate_best_run(lease->estimates[KEY_EXACT]);
-    request->sizing = SIZING_LEARNED;
+    source->sizing = SIZING_LEARNED;
     if (!run) {
         run = estimate_best_run(lease->estimates[KEY_SIMILAR]);
-        request->sizing = run ? SIZING_SIMILAR : SIZING_FIRST_RUN;
+        source->sizing = run ? SIZING_SIMILAR : SIZING_FIRST_RUN;
     }
-    request->learned_peak_bytes = run ? max(run->peak_bytes, run->needed_bytes) : 0;
+    source->learned_peak_bytes = run ? max(run->peak_bytes, run->needed_bytes) : 0;
     return run;
 }
 
@@ -87,7 +84,7 @@ static card_set cards_with_less(const struct load *loads, int card_count, int64_
     return cards;
 }
 
-static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *lease)
+struct automatic_size choose_automatic_size(const struct ledger *ledger, const struct lease *lease)
 {
     struct load empty[MAX_GPUS], beside_outsiders[MAX_GPUS];
     int count = ledger->card_count;
@@ -96,7 +93,8 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
     struct offer offer =
         make_offer(ledger, lease, empty, largest_bytes(lease, empty, count, ALL_CARDS));
 
-    const struct past_run *run = recall_run(lease);
+    struct automatic_size size;
+    const struct past_run *run = recall_run(lease, &size.source);
     int64_t proven_bytes = estimate_proven_bytes(lease->estimates[KEY_EXACT]);
     if (proven_bytes > offer.most_bytes)
         proven_bytes = 0; /* No card or quota allows that now, so it is not waited for. */
@@ -118,20 +116,8 @@ static int64_t choose_size_and_cards(const struct ledger *ledger, struct lease *
 
     int64_t left_bytes = min(allowance_bytes(ledger, lease, VIEW_NO_LEASES),
                              largest_bytes(lease, beside_outsiders, count, cards));
-    bool makes_do = left_bytes >= max(bytes / 2, proven_bytes);
-    lease->too_small = ~(makes_do ? cards : offer.cards);
-    return makes_do ? min(bytes, left_bytes) : bytes;
-}
-
-void size_automatically(struct ledger *ledger, struct lease *lease)
-{
-    if (lease->request.sizing == SIZING_GIVEN)
-        return;
-    enum sizing old_sizing = lease->request.sizing;
-    int64_t old_bytes = lease->shares[0].bytes;
-    int64_t bytes = max(1, choose_size_and_cards(ledger, lease));
-    FOR_EACH_SLOT (slot, lease)
-        lease->shares[slot].bytes = lease->request.slots[slot].bytes = bytes;
-    if (lease->request.sizing != old_sizing || llabs(bytes - old_bytes) > bytes / 16)
-        mark_changed(ledger, lease, CHANGED_VIEW);
+    bool accepts_less = left_bytes >= max(bytes / 2, proven_bytes);
+    size.too_small = ~(accepts_less ? cards : offer.cards);
+    size.bytes = max(1, accepts_less ? min(bytes, left_bytes) : bytes);
+    return size;
 }

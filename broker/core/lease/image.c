@@ -7,6 +7,9 @@ void lease_image(const struct lease *lease, struct lease_image *image)
     *image = (struct lease_image){
         .id = lease->id,
         .request = lease->request,
+        .size_source = lease->size_source,
+        .time_ms = lease->time_ms,
+        .time_from_quota = lease->time_ms && !lease->request.time_ms,
         .state = lease->state == STATE_PREPARING ? STATE_WAITING : lease->state,
         .outcome = lease->outcome,
         .reason = lease->reason,
@@ -28,9 +31,17 @@ void lease_image(const struct lease *lease, struct lease_image *image)
 
 struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image)
 {
-    struct lease *lease = lease_create(ledger, image->id, &image->request);
+    bool has_no_size =
+        image->state == STATE_WAITING && image->request.size_kind == SIZE_WHOLE_CARDS;
+    int64_t bytes[MAX_LEASE_GPUS];
+    for (int slot = 0; slot < image->request.count; slot++)
+        bytes[slot] = has_no_size ? 0 : image->shares[slot].bytes;
+
+    struct lease *lease = lease_create(ledger, image->id, &image->request, bytes);
     if (!lease)
         return NULL;
+    lease->size_source = image->size_source;
+    lease->time_ms = image->time_ms;
     lease->submitted_ms = image->submitted_ms;
     lease->confirmed = true;
     ledger->recheck_queue = true;
@@ -40,7 +51,6 @@ struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *im
     FOR_EACH_SLOT (slot, lease) {
         struct share *share = &lease->shares[slot];
         share->card = &ledger->cards[image->shares[slot].card];
-        share->bytes = image->shares[slot].bytes;
         share->context_reserve_bytes = image->shares[slot].context_reserve_bytes;
         share->peak_bytes = image->shares[slot].peak_bytes;
     }

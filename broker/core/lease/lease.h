@@ -4,7 +4,8 @@
 #include "broker/core/fit/fit.h"
 
 /* states.c */
-struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request);
+struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request,
+                           const int64_t *bytes);
 void lease_free(struct ledger *ledger, struct lease *lease);
 void lease_move(struct ledger *ledger, struct lease *lease, enum state state);
 void lease_set_reason(struct ledger *ledger, struct lease *lease, const struct reason *reason);
@@ -19,6 +20,10 @@ void lease_expire_if_due(struct ledger *ledger, struct lease *lease);
 void lease_admit(struct ledger *ledger, struct lease *lease, const struct placement *placement);
 void idle_note_work(struct ledger *ledger, struct lease *lease);
 void lease_end_silent_pauses(struct ledger *ledger, struct lease *lease);
+
+/* sizes.c */
+void lease_set_sizes(struct ledger *ledger, struct lease *lease, const int64_t *bytes);
+void lease_update_automatic_size(struct ledger *ledger, struct lease *lease);
 
 /* holders.c */
 void holder_free(struct ledger *ledger, struct holder *holder);

@@ -1,5 +1,6 @@
 /* The states of a lease, and the moves between them. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "lease.h"
 
@@ -57,14 +58,15 @@ static void leave_state(struct ledger *ledger, struct lease *lease)
         DL_DELETE2(ledger->in_transit, lease, prev_pending, next_pending);
 }
 
-static void clear_placement(struct lease *lease)
+static void reset_shares(struct ledger *ledger, struct lease *lease, const int64_t *bytes)
 {
     FOR_EACH_SLOT (slot, lease)
-        lease->shares[slot] =
-            (struct share){.bytes = lease->request.slots[slot].bytes, .over_since_ms = NEVER};
+        lease->shares[slot] = (struct share){.over_since_ms = NEVER};
+    lease_set_sizes(ledger, lease, bytes);
 }
 
-struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request)
+struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct request *request,
+                           const int64_t *bytes)
 {
     struct user *user = ledger_user(ledger, request->uid);
     if (!user || !grow_stuck_list(ledger))
@@ -72,14 +74,13 @@ struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct requ
     struct lease *lease = calloc(1, sizeof(*lease) + (size_t)request->count * sizeof(struct share));
     if (!lease)
         return NULL;
-    lease->id = id;
+    memcpy(lease, &(struct lease){.id = id, .request = *request}, sizeof(*lease));
     HASH_ADD(hh, ledger->by_id, id, sizeof(lease->id), lease);
     if (!lease->hh.tbl) {
         free(lease);
         return NULL;
     }
 
-    lease->request = *request;
     if (!estimates_attach(ledger, lease)) {
         lease_free(ledger, lease);
         return NULL;
@@ -87,7 +88,8 @@ struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct requ
     lease->user = user;
     lease->submitted_ms = ledger->now_ms;
     lease->cursor = lease->submitted_at = next_serial(ledger);
-    clear_placement(lease);
+    lease->time_ms = request->time_ms;
+    reset_shares(ledger, lease, bytes);
 
     lease->parent = ledger_find(ledger, request->parent_id);
     if (lease->parent)
@@ -134,17 +136,18 @@ void lease_set_reason(struct ledger *ledger, struct lease *lease, const struct r
 
 void lease_admit(struct ledger *ledger, struct lease *lease, const struct placement *placement)
 {
+    int64_t card_bytes[MAX_LEASE_GPUS];
     lease->admitted_at = next_serial(ledger);
     FOR_EACH_SLOT (slot, lease) {
         struct card *card = &ledger->cards[placement->cards[slot]];
-        struct share *share = &lease->shares[slot];
-        share->card = card;
+        lease->shares[slot].card = card;
         if (lease->request.kind == KIND_BUFFER)
             give_context_reserve(lease, lease->holders,
                                  context_reserve_needed(ledger, lease, card));
-        if (lease->request.whole)
-            share->bytes = available_bytes(card);
+        card_bytes[slot] = available_bytes(card);
     }
+    if (takes_whole_cards(lease))
+        lease_set_sizes(ledger, lease, card_bytes);
     lease->failures = 0;
     lease_move(ledger, lease, STATE_PREPARING);
     if (lease->request.kind == KIND_BUFFER && lease->parent)
@@ -178,7 +181,11 @@ void lease_requeue(struct ledger *ledger, struct lease *lease)
         pass_on_context_reserve(ledger, lease, lease->holders);
     lease_move(ledger, lease, STATE_WAITING);
     ledger->recheck_queue = true; /* The rules may have changed since it was admitted. */
-    clear_placement(lease);
+
+    int64_t bytes[MAX_LEASE_GPUS];
+    FOR_EACH_SLOT (slot, lease)
+        bytes[slot] = takes_whole_cards(lease) ? 0 : lease->shares[slot].bytes;
+    reset_shares(ledger, lease, bytes);
 }
 
 static void finish_ending(struct ledger *ledger, struct lease *lease)
@@ -284,7 +291,7 @@ void lease_expire_if_due(struct ledger *ledger, struct lease *lease)
     if (ledger->now_ms < lease_expiry_ms(lease))
         return;
 
-    struct reason time_up = {.cause = CAUSE_TIME_LIMIT, .limit = lease->request.time_ms};
+    struct reason time_up = {.cause = CAUSE_TIME_LIMIT, .limit = lease->time_ms};
     if (lease->state == STATE_PREPARING)
         lease_end(ledger, lease, OUTCOME_TIMED_OUT);
     else if (lease->request.kind == KIND_RESERVATION)

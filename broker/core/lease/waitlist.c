@@ -25,11 +25,11 @@ static bool is_starving(const struct ledger *ledger, const struct lease *lease)
 static double declared_work(const struct lease *lease)
 {
     const struct request *request = &lease->request;
-    if (!request->time_ms || request->time_from_quota || request->whole)
+    if (!request->time_ms || takes_whole_cards(lease))
         return INFINITY;
     int64_t bytes = 0;
     FOR_EACH_SLOT (slot, lease)
-        bytes += request->slots[slot].bytes;
+        bytes += lease->shares[slot].bytes;
     return (double)bytes * (double)request->time_ms;
 }
 
@@ -48,11 +48,11 @@ static int64_t min_needed_bytes(const struct ledger *ledger, const struct lease 
 {
     if (lease->is_new || lease->parent || lease->request.slurm_job_id)
         return 0;
-    int64_t bytes = lease->request.whole ? INT64_MAX : 0;
-    for (int i = 0; lease->request.whole && i < ledger->card_count; i++)
+    int64_t bytes = takes_whole_cards(lease) ? INT64_MAX : 0;
+    for (int i = 0; takes_whole_cards(lease) && i < ledger->card_count; i++)
         bytes = min(bytes, leasable_bytes(&ledger->cards[i]) - tolerated_bytes(&ledger->cards[i]));
     FOR_EACH_SLOT (slot, lease)
-        bytes = max(bytes, lease->request.slots[slot].bytes);
+        bytes = max(bytes, lease->shares[slot].bytes);
     return max(1, bytes);
 }
 
@@ -132,7 +132,7 @@ void waitlist_refresh(struct ledger *ledger, bool everyone)
         update_rank(ledger, lease);
     for (lease = everyone ? ledger->queue : NULL; lease; lease = lease->next) {
         if (lease->user->groups)
-            size_automatically(ledger, lease);
+            lease_update_automatic_size(ledger, lease);
         update_rank(ledger, lease);
     }
 }

@@ -13,8 +13,8 @@ int64_t lease_expiry_ms(const struct lease *lease)
     const struct request *request = &lease->request;
     if (lease->state == STATE_PREPARING && request->wait_ms != NEVER)
         return lease->submitted_ms + request->wait_ms + PREPARING_GRACE_MS;
-    if (lease->state == STATE_GRANTED && request->time_ms && !lease->must_stop && !lease->closing)
-        return lease->granted_ms + request->time_ms;
+    if (lease->state == STATE_GRANTED && lease->time_ms && !lease->must_stop && !lease->closing)
+        return lease->granted_ms + lease->time_ms;
     return NEVER;
 }
 
@@ -39,11 +39,11 @@ int64_t lease_end_ms(const struct ledger *ledger, const struct lease *lease)
 {
     if (lease->state == STATE_RELEASING)
         return ledger->now_ms;
-    if (!lease->request.time_ms)
+    if (!lease->time_ms)
         return NEVER;
 
     bool started = lease->state == STATE_GRANTED;
-    int64_t end_ms = (started ? lease->granted_ms : ledger->now_ms) + lease->request.time_ms;
+    int64_t end_ms = (started ? lease->granted_ms : ledger->now_ms) + lease->time_ms;
     if (lease->request.kind == KIND_JOB)
         return ledger->now_ms > end_ms + OVERSTAY_MS ? NEVER : max(end_ms, ledger->now_ms);
 

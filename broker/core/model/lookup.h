@@ -29,6 +29,11 @@ struct lease *find_other_buffer(const struct ledger *ledger, const struct lease 
                                 uint32_t pid, const struct card *card);
 bool requester_holds_buffer(const struct ledger *ledger, const struct lease *lease);
 
+static inline bool takes_whole_cards(const struct lease *lease)
+{
+    return lease->request.size_kind == SIZE_WHOLE_CARDS;
+}
+
 static inline struct lease *lease_of_node(const struct wait_node *node)
 {
     return (struct lease *)((const char *)node - offsetof(struct lease, node));

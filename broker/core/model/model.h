@@ -198,29 +198,42 @@ struct process {
     uint32_t thread; /* that asked for a buffer; 0 stands for all of them */
 };
 
+/* How a request gives its size. */
+enum size_kind {
+    SIZE_GIVEN,       /* in `bytes` */
+    SIZE_AUTOMATIC,   /* from its estimate: see fit/sizing.c */
+    SIZE_WHOLE_CARDS, /* all that its cards have available, with no other lease on them */
+    SIZE_OF_PARENT,   /* all of its reservation. ledger_submit() turns this into SIZE_GIVEN. */
+};
+
+/* What a client asked for. It never changes once it is in a lease. */
 struct request {
     enum kind kind;
     uint32_t uid;
     char name[MAX_NAME_BYTES + 1];
     char request_id[MAX_REQUEST_ID_BYTES + 1];
-    int count;
-    struct {
-        int64_t bytes; /* 0 for a whole card */
-        card_set allowed;
-    } slots[MAX_LEASE_GPUS];
+
+    enum size_kind size_kind;
+    int count;                     /* of cards */
+    int64_t bytes[MAX_LEASE_GPUS]; /* read only by ledger_submit(): sizes live in the shares */
+    int64_t max_bytes;             /* how far it may grow on each card, or 0 */
+    char keys[KEY_COUNT][MAX_KEY_BYTES + 1];
+
+    card_set allowed[MAX_LEASE_GPUS];
     int8_t listed[MAX_GPUS]; /* the cards' numbers as the caller listed them, or NOT_A_CARD */
     int listed_count;        /* 0 for a request for one card */
-    bool whole, unheld;
+
+    bool unheld;     /* a job with no preload library, for which no escrow is held */
     int64_t wait_ms; /* or NEVER */
-    int64_t time_ms; /* or 0 */
-    bool time_from_quota;
+    int64_t time_ms; /* as declared, or 0 */
     int32_t priority;
     uint64_t parent_id;
     uint32_t slurm_job_id; /* or 0. Slurm has scheduled it already, so it waits only for memory */
+};
 
-    int64_t max_bytes; /* how far it may grow on each card, or 0 */
-    char keys[KEY_COUNT][MAX_KEY_BYTES + 1];
-    enum sizing sizing; /* unless it is given, the core fills in the sizes and says how */
+/* Where an automatic size came from. */
+struct size_source {
+    enum sizing sizing;
     int64_t learned_peak_bytes;
 };
 
@@ -279,7 +292,7 @@ struct sums {
 
 struct share {
     struct card *card; /* NULL until placed */
-    int64_t bytes;
+    int64_t bytes; /* the size, written only by lease_set_sizes(). 0 for whole cards until placed */
     int64_t context_reserve_bytes; /* the sum over a buffer's holders */
     int64_t unjoined_bytes;        /* held by descendants of the job that never joined it */
 
@@ -335,7 +348,9 @@ struct idleness {
 
 struct lease {
     uint64_t id;
-    struct request request;
+    const struct request request;
+    struct size_source size_source;
+    int64_t time_ms; /* as declared, or else the most that the quota allows; 0 for no limit */
     struct user *user;
     enum state state;
     enum outcome outcome;

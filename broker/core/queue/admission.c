@@ -9,23 +9,22 @@ static bool exceeds(struct reason *reason, enum cause cause, int64_t requested, 
     return true;
 }
 
-static bool time_is_allowed(const struct ledger *ledger, struct lease *lease, struct reason *reason)
+static int64_t time_limit_ms(const struct ledger *ledger, const struct lease *lease)
 {
-    struct request *request = &lease->request;
     int64_t limit_ms = lease->user->limits[FIELD_TIME].value;
-    if (request->kind == KIND_BUFFER)
-        return true; /* A buffer cannot be taken back, so it has no time limit. */
-    if (request->kind == KIND_RESERVATION)
-        limit_ms = min(limit_ms, ledger->settings.max_reservation_ms);
-
-    if (!request->time_ms || request->time_from_quota) {
-        request->time_from_quota = limit_ms != NO_LIMIT;
-        request->time_ms = request->time_from_quota ? limit_ms : 0;
-    }
-    return !exceeds(reason, CAUSE_TIME_LIMIT, request->time_ms, limit_ms);
+    if (lease->request.kind == KIND_RESERVATION)
+        return min(limit_ms, ledger->settings.max_reservation_ms);
+    return lease->request.kind == KIND_JOB ? limit_ms : NO_LIMIT; /* A buffer cannot be ended. */
 }
 
-static bool is_possible(struct ledger *ledger, struct lease *lease, struct reason *reason)
+/* A quota can depend on the user's groups, which are not known just after a restart. */
+static bool quota_applies(const struct lease *lease)
+{
+    return lease->user->groups && !lease->request.slurm_job_id;
+}
+
+static bool is_possible(const struct ledger *ledger, const struct lease *lease,
+                        struct reason *reason)
 {
     struct load loads[MAX_GPUS];
     struct placement placement;
@@ -35,7 +34,6 @@ static bool is_possible(struct ledger *ledger, struct lease *lease, struct reaso
         *reason = (struct reason){.cause = CAUSE_PARENT};
         return false;
     }
-    size_automatically(ledger, lease);
     compute_loads(ledger, lease, VIEW_EMPTY, loads);
     if (!find_placement(ledger, lease, loads, ALL_CARDS, &placement)) {
         explain_misfit(ledger, lease, VIEW_EMPTY, ALL_CARDS, reason);
@@ -44,32 +42,36 @@ static bool is_possible(struct ledger *ledger, struct lease *lease, struct reaso
         return false;
     }
 
-    /* A quota can depend on the user's groups, which are not known just after a restart. */
-    if (!lease->user->groups || lease->request.slurm_job_id)
+    if (!quota_applies(lease))
         return true;
     int64_t highest = lease->request.kind == KIND_BUFFER && lease->parent
                           ? MAX_PRIORITY
                           : lease->user->limits[FIELD_PRIORITY].value;
     return quota_allows(ledger, lease, COUNT_NOTHING, &cards, reason) &&
            !exceeds(reason, CAUSE_QUOTA_PRIORITY, lease->request.priority, highest) &&
-           time_is_allowed(ledger, lease, reason);
+           !exceeds(reason, CAUSE_TIME_LIMIT, lease->request.time_ms, time_limit_ms(ledger, lease));
 }
 
-static void refuse_if_impossible(struct ledger *ledger, struct lease *lease)
+/* Fills in the size and the time that the request leaves open, or refuses it. */
+static void review_request(struct ledger *ledger, struct lease *lease)
 {
     struct reason reason;
-    if (is_possible(ledger, lease, &reason))
-        return;
-    lease->reason = reason;
-    lease_end(ledger, lease, OUTCOME_REFUSED);
+    lease_update_automatic_size(ledger, lease);
+    if (!is_possible(ledger, lease, &reason)) {
+        lease->reason = reason;
+        lease_end(ledger, lease, OUTCOME_REFUSED);
+    } else if (quota_applies(lease) && !lease->request.time_ms) {
+        int64_t limit_ms = time_limit_ms(ledger, lease);
+        lease->time_ms = limit_ms == NO_LIMIT ? 0 : limit_ms;
+    }
 }
 
-void refuse_impossible_requests(struct ledger *ledger)
+void review_waiting_requests(struct ledger *ledger)
 {
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->queue, lease, next)
-        refuse_if_impossible(ledger, lease);
+        review_request(ledger, lease);
 }
 
 /* Leases that are admitted and not yet granted must be judged again by new rules or settings. */
@@ -98,40 +100,49 @@ static bool could_grow_by(const struct ledger *ledger, const struct lease *job,
     FOR_EACH_SLOT (slot, job) {
         const struct share *share = &job->shares[slot];
         int64_t ceiling_bytes = ceiling_reason(ledger, job, slot).limit;
-        if (buffer->slots[0].allowed & CARD_BIT(share->card->number) &&
-            ceiling_bytes > share->bytes &&
-            share->taken_bytes + buffer->slots[0].bytes <= ceiling_bytes)
+        if (buffer->allowed[0] & CARD_BIT(share->card->number) && ceiling_bytes > share->bytes &&
+            share->taken_bytes + buffer->bytes[0] <= ceiling_bytes)
             return true;
     }
     return false;
 }
 
-static struct request normalise(const struct ledger *ledger, const struct request *asked)
+/* The request as its lease will keep it. */
+static struct request normalise(const struct ledger *ledger, const struct user *user,
+                                const struct request *asked)
 {
     struct request request = *asked;
     const struct lease *parent = ledger_find(ledger, request.parent_id);
 
     if (request.kind == KIND_BUFFER) {
-        request.slots[0].bytes = buffer_bytes(ledger, request.slots[0].bytes);
+        request.bytes[0] = buffer_bytes(ledger, request.bytes[0]);
         request.time_ms = 0;
         if (parent && !could_grow_by(ledger, parent, &request))
             request.wait_ms = 0; /* Only its own job could free the memory. */
     }
-    if (parent && request.count == 0) {
+    if (request.size_kind == SIZE_OF_PARENT) {
+        request.size_kind = SIZE_GIVEN;
         request.count = parent->request.count;
         FOR_EACH_SLOT (slot, parent) {
-            request.slots[slot].bytes = parent->shares[slot].bytes;
-            request.slots[slot].allowed = CARD_BIT(parent->shares[slot].card->number);
+            request.bytes[slot] = parent->shares[slot].bytes;
+            request.allowed[slot] = CARD_BIT(parent->shares[slot].card->number);
         }
     }
+
+    /* No priority means the default, which is below zero if the user's quota is. */
+    if (!request.priority)
+        request.priority = (int32_t)min(0, user->limits[FIELD_PRIORITY].value);
     return request;
 }
 
 struct lease *ledger_submit(struct ledger *ledger, const struct request *request,
                             struct process process)
 {
-    struct request normal = normalise(ledger, request);
-    struct lease *lease = lease_create(ledger, ledger->last_id + 1, &normal);
+    const struct user *user = ledger_user(ledger, request->uid);
+    if (!user)
+        return NULL;
+    struct request normal = normalise(ledger, user, request);
+    struct lease *lease = lease_create(ledger, ledger->last_id + 1, &normal, normal.bytes);
     if (!lease)
         return NULL;
     ledger->last_id++;
@@ -140,10 +151,6 @@ struct lease *ledger_submit(struct ledger *ledger, const struct request *request
         lease_end(ledger, lease, OUTCOME_FAILED);
         return NULL;
     }
-
-    /* No priority means the default, which is below zero if the user's quota is. */
-    if (!request->priority)
-        lease->request.priority = (int32_t)min(0, lease->user->limits[FIELD_PRIORITY].value);
-    refuse_if_impossible(ledger, lease);
+    review_request(ledger, lease);
     return lease;
 }

@@ -125,7 +125,7 @@ static bool try_to_admit(struct pass *pass, struct lease *lease, struct reason *
         *reason = lease->reason;
         return false;
     }
-    size_automatically(ledger, lease);
+    lease_update_automatic_size(ledger, lease);
     enum counting counting = yields_to_paused(ledger, lease) ? COUNT_HELD_AND_WANTED : COUNT_HELD;
     if (!quota_allows(ledger, lease, counting, &among, reason)) {
         if (overdue && leases_fill_quota(ledger, lease, reason))
@@ -268,7 +268,7 @@ void queue_pass(struct ledger *ledger)
         .full_scan = ledger->recheck_queue || ledger->now_ms >= earliest_full_scan_ms(ledger),
     };
     if (ledger->recheck_queue)
-        refuse_impossible_requests(ledger);
+        review_waiting_requests(ledger);
     ledger->queue_stale = ledger->recheck_queue = false;
     ledger->next_pass_ms = NEVER;
     ledger->next_full_scan_ms = pass.full_scan ? NEVER : ledger->now_ms;

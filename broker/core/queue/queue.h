@@ -4,7 +4,7 @@
 #include "broker/core/lease/lease.h"
 
 /* admission.c */
-void refuse_impossible_requests(struct ledger *ledger);
+void review_waiting_requests(struct ledger *ledger);
 void requeue_preparing_leases(struct ledger *ledger);
 
 /* pass.c */

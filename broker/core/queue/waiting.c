@@ -28,7 +28,7 @@ static bool memory_is_on_its_way(const struct ledger *ledger, const struct lease
 {
     card_set allowed = 0;
     FOR_EACH_SLOT (slot, lease)
-        allowed |= lease->request.slots[slot].allowed;
+        allowed |= lease->request.allowed[slot];
 
     const struct lease *other;
     FOR_EACH_IN_TRANSIT (other, ledger) {

@@ -167,7 +167,7 @@ PB(Lease) *encode_record(const struct broker *broker, struct arena *arena,
     message->uid = request->uid;
     message->user = arena_text(arena, record->user.text);
     message->name = arena_text(arena, request->name);
-    message->whole_gpus = request->whole;
+    message->whole_gpus = request->size_kind == SIZE_WHOLE_CARDS;
     message->unheld = request->unheld;
     message->parent_id = request->parent_id;
     message->slurm_job_id = request->slurm_job_id;
@@ -175,11 +175,11 @@ PB(Lease) *encode_record(const struct broker *broker, struct arena *arena,
     message->submitted_unix_ms = image->submitted_ms;
     message->granted_unix_ms = image->granted_ms;
     message->ended_unix_ms = record->ended_ms;
-    message->time_ms = (uint64_t)request->time_ms;
-    message->time_from_quota = request->time_from_quota;
+    message->time_ms = (uint64_t)image->time_ms;
+    message->time_from_quota = image->time_from_quota;
     message->must_stop = image->must_stop;
-    message->sizing = (PB(Sizing))request->sizing;
-    message->learned_peak_bytes = (uint64_t)request->learned_peak_bytes;
+    message->sizing = (PB(Sizing))image->size_source.sizing;
+    message->learned_peak_bytes = (uint64_t)image->size_source.learned_peak_bytes;
     message->max_pause_ms = (uint64_t)broker->max_pause_ms;
     if (record->message.text[0])
         message->reason = encode_reason(arena, &image->reason, record->message.text);

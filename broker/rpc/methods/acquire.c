@@ -64,10 +64,12 @@ static bool read_sizes(const PB(AcquireRequest) *asked, struct request *request,
         return problem_set(problem, "a buffer lies on one GPU: give one size, not %zu", count);
 
     request->count = (int)count;
-    request->whole = asked->whole_gpus;
-    request->sizing = asked->auto_gpus ? SIZING_FIRST_RUN : SIZING_GIVEN;
+    request->size_kind = asked->whole_gpus  ? SIZE_WHOLE_CARDS
+                         : asked->auto_gpus ? SIZE_AUTOMATIC
+                         : asked->n_bytes   ? SIZE_GIVEN
+                                            : SIZE_OF_PARENT;
     for (size_t slot = 0; slot < asked->n_bytes; slot++)
-        if (!read_size(asked->bytes[slot], &request->slots[slot].bytes, problem))
+        if (!read_size(asked->bytes[slot], &request->bytes[slot], problem))
             return false;
     return true;
 }
@@ -87,10 +89,9 @@ static bool read_growth(const PB(AcquireRequest) *asked, struct request *request
         return false;
     for (size_t slot = 0; asked->max_bytes && slot < asked->n_bytes; slot++)
         if (asked->bytes[slot] > asked->max_bytes)
-            return problem_set(problem,
-                               "the size %s is above the %s that it may grow to: raise that",
-                               format_size_up(request->slots[slot].bytes).text,
-                               format_size(request->max_bytes).text);
+            return problem_set(
+                problem, "the size %s is above the %s that it may grow to: raise that",
+                format_size_up(request->bytes[slot]).text, format_size(request->max_bytes).text);
     if (asked->auto_gpus && !asked->max_bytes && !asked->unheld)
         request->max_bytes = MAX_BYTES;
 
@@ -143,7 +144,7 @@ static bool read_cards(const struct ledger *ledger, const PB(AcquireRequest) *as
                 escaped(text).text);
         named |= card;
     }
-    if (named && !request->count)
+    if (named && request->size_kind == SIZE_OF_PARENT)
         return problem_set(
             problem, "a job that takes its whole reservation cannot choose GPUs: give a size too");
     if (named && asked->n_devices < (size_t)request->count)
@@ -152,9 +153,9 @@ static bool read_cards(const struct ledger *ledger, const PB(AcquireRequest) *as
 
     bool in_order = asked->n_devices == (size_t)request->count;
     for (int slot = 0; slot < request->count; slot++)
-        request->slots[slot].allowed = in_order ? card_named(ledger, asked->devices[slot])
-                                       : named  ? named
-                                                : visible;
+        request->allowed[slot] = in_order ? card_named(ledger, asked->devices[slot])
+                                 : named  ? named
+                                          : visible;
     if (request->count > 1)
         read_card_order(ledger, asked, request);
     return true;
@@ -194,7 +195,8 @@ static bool read_slurm_job(const PB(AcquireRequest) *asked, struct request *requ
         return true;
     if (!job->id || job->uid == UNKNOWN_UID)
         return problem_set(problem, "a Slurm job needs its id and its user's: give both");
-    if (request->kind != KIND_JOB || request->parent_id || request->max_bytes || request->sizing)
+    if (request->kind != KIND_JOB || request->parent_id || request->max_bytes ||
+        request->size_kind == SIZE_AUTOMATIC)
         return problem_set(problem, "a Slurm job has just what Slurm gave it: ask for a job, with "
                                     "sizes or whole GPUs, no parent and no room to grow");
     request->slurm_job_id = job->id;

@@ -18,7 +18,7 @@ static bool read_resize(const PB(ResizeRequest) *asked, const struct lease *leas
                            "lease %" PRIu64 " has what Slurm gave job %" PRIu32
                            ", and Slurm counts on that: submit a job with another --gres",
                            lease->id, lease->request.slurm_job_id);
-    if (lease->request.whole)
+    if (takes_whole_cards(lease))
         return problem_set(problem, "lease %" PRIu64 " has whole GPUs, and so no size to change",
                            lease->id);
     if (asked->n_bytes != 1 && asked->n_bytes != (size_t)count)

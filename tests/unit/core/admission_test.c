@@ -24,8 +24,8 @@ static struct request job_on_cards(int count, const int64_t *bytes)
     struct request request = job_of(ALICE, 0);
     request.count = count;
     for (int slot = 0; slot < count; slot++) {
-        request.slots[slot].bytes = bytes[slot];
-        request.slots[slot].allowed = ALL_CARDS;
+        request.bytes[slot] = bytes[slot];
+        request.allowed[slot] = ALL_CARDS;
     }
     return request;
 }
@@ -120,7 +120,7 @@ TEST(a_whole_card_is_shared_with_no_lease_but_puts_up_with_a_display_server)
 {
     struct world *world = WORLD(false, 24 * GIB);
     struct request whole = job_of(ALICE, 0);
-    whole.whole = true;
+    whole.size_kind = SIZE_WHOLE_CARDS;
     world_allocate(world, 0, (struct program){7, 0, 0, 64 * MIB});
 
     uint64_t small = ask(world, job_of(BOB, MIB));
@@ -140,7 +140,7 @@ TEST(a_whole_card_is_chosen_within_the_quota)
 {
     struct world *world = WORLD(false, 16 * GIB, 48 * GIB);
     struct request whole = job_of(ALICE, 0);
-    whole.whole = true;
+    whole.size_kind = SIZE_WHOLE_CARDS;
     RULES(world, {SCOPE_USER, ALICE, FIELD_MEM, 20 * GIB}, {SCOPE_USER, BOB, FIELD_MEM, 10 * GIB});
     assert_int_equal(card_of(world, ask(world, whole), 0), 0);
     whole.uid = BOB;
@@ -257,7 +257,8 @@ TEST(a_quotas_time_bounds_a_job_that_gave_none_and_refuses_a_longer_one)
     assert_fate(world, ask(world, timed_job_of(ALICE, GIB, 2 * HOUR_MS)), OUTCOME_REFUSED,
                 CAUSE_TIME_LIMIT);
     uint64_t id = ask(world, job_of(ALICE, GIB));
-    assert_true(lease_of(world, id)->request.time_from_quota);
+    assert_int_equal(lease_of(world, id)->time_ms, HOUR_MS);
+    assert_int_equal(lease_of(world, id)->request.time_ms, 0);
     world_pass(world, HOUR_MS - 1);
     assert_false(lease_of(world, id)->must_stop);
     world_pass(world, 1);

@@ -31,8 +31,8 @@ static struct request request_for(const struct list *list, card_set allowed, int
     struct request request = job_of(ALICE, 0);
     request.count = wanted;
     for (int slot = 0; slot < wanted; slot++) {
-        request.slots[slot].bytes = GIB;
-        request.slots[slot].allowed = allowed;
+        request.bytes[slot] = GIB;
+        request.allowed[slot] = allowed;
     }
     bool by_index = rises(list) && list->count > wanted;
     memset(request.listed, NOT_A_CARD, sizeof(request.listed));
@@ -131,8 +131,8 @@ TEST(sizes_stay_in_place_and_cards_move_only_where_the_sizes_fit)
     for (int64_t second_bytes = 12 * GIB; second_bytes <= 16 * GIB; second_bytes += 4 * GIB) {
         struct world *world = WORLD(false, 4 * GIB, 24 * GIB, second_bytes);
         struct request request = request_for(&(struct list){{0, 1, 2}, 3}, ALL_CARDS, 2);
-        request.slots[0].bytes = 14 * GIB;
-        request.slots[1].bytes = 9 * GIB;
+        request.bytes[0] = 14 * GIB;
+        request.bytes[1] = 9 * GIB;
         uint64_t id = ask(world, request);
         assert_int_equal(cards_of(world, id).cards[0], second_bytes == 16 * GIB ? 2 : 1);
         assert_int_equal(lease_of(world, id)->shares[0].bytes, 14 * GIB);
@@ -146,7 +146,7 @@ TEST(the_order_goes_by_the_callers_indices)
     struct world *world = WORLD(false, 8 * GIB, 8 * GIB, 8 * GIB, 8 * GIB);
     struct request request = request_for(&(struct list){{1, 2, 3}, 3}, 0xe, 3);
     request.count = 2;
-    request.slots[0].allowed = request.slots[1].allowed = CARD_BIT(2) | CARD_BIT(3);
+    request.allowed[0] = request.allowed[1] = CARD_BIT(2) | CARD_BIT(3);
     assert_int_equal(cards_of(world, ask(world, request)).cards[0], 3);
     world_destroy(world);
 }

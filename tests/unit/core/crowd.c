@@ -15,9 +15,10 @@ static void choose_parent(struct crowd *crowd, struct request *request)
         ledger_find(crowd->world->ledger, crowd->clients[BELOW(crowd->count)].id);
     enum kind wanted = request->kind == KIND_BUFFER ? KIND_JOB : KIND_RESERVATION;
     if (parent && parent->state == STATE_GRANTED && parent->user->uid == request->uid &&
-        parent->request.kind == wanted && request->kind != KIND_RESERVATION && !request->whole) {
+        parent->request.kind == wanted && request->kind != KIND_RESERVATION &&
+        request->size_kind == SIZE_GIVEN) {
         request->parent_id = parent->id;
-        request->slots[0].bytes = (1 + BELOW(2048)) * MIB;
+        request->bytes[0] = (1 + BELOW(2048)) * MIB;
     }
 }
 
@@ -28,17 +29,19 @@ static struct request random_request(struct crowd *crowd, uint32_t uid)
     if (sort < 3) {
         request.kind = KIND_BUFFER;
     } else if (sort == 3) {
-        request.slots[request.count++] = request.slots[0];
+        request.count = 2;
+        request.bytes[1] = request.bytes[0];
+        request.allowed[1] = ALL_CARDS;
     } else if (sort == 4) {
-        request.slots[0].bytes = 0;
-        request.whole = true;
+        request.bytes[0] = 0;
+        request.size_kind = SIZE_WHOLE_CARDS;
     } else if (sort == 5) {
         request.kind = KIND_RESERVATION;
     } else if (sort == 6 && !crowd->world->no_process_figures) {
         /* Without figures, nothing shows a new daemon how far a job had grown. */
-        request.max_bytes = request.slots[0].bytes + BELOW(8192) * MIB;
+        request.max_bytes = request.bytes[0] + BELOW(8192) * MIB;
     } else if (sort == 7) {
-        request.slots[0].allowed = CARD_BIT(BELOW(crowd->world->ledger->card_count));
+        request.allowed[0] = CARD_BIT(BELOW(crowd->world->ledger->card_count));
     }
     choose_parent(crowd, &request);
 
@@ -118,7 +121,7 @@ static void work(struct crowd *crowd, struct client *client, struct lease *lease
     if (lease->request.kind == KIND_BUFFER) {
         if (!lease->parent && !client->has_context)
             client->has_context = allocate(crowd, client, lease, CONTEXT_BYTES);
-    } else if (client->resizing || (!client->drawing && !lease->request.whole && !BELOW(10))) {
+    } else if (client->resizing || (!client->drawing && !takes_whole_cards(lease) && !BELOW(10))) {
         resize(crowd, client, lease);
     } else if (lease->request.kind == KIND_JOB) {
         if (!client->drawing)

@@ -38,7 +38,7 @@ static void copy_runs(struct ledger *to, struct ledger *from, uint32_t uid, cons
 static struct request unsized(uint32_t uid)
 {
     struct request request = job_of(uid, 0);
-    request.sizing = SIZING_FIRST_RUN;
+    request.size_kind = SIZE_AUTOMATIC;
     request.max_bytes = MAX_BYTES;
     return request;
 }
@@ -133,7 +133,7 @@ TEST(a_long_sweep_that_waits_is_resized_when_its_first_run_ends)
     }
     work(world, first, 5 * GIB, true);
     assert_int_equal(world->ledger->cards[0].leases, 5);
-    assert_int_equal(lease_of(world, first + 1)->request.sizing, SIZING_SIMILAR);
+    assert_int_equal(lease_of(world, first + 1)->size_source.sizing, SIZING_SIMILAR);
     destroy(world);
 }
 
@@ -241,7 +241,7 @@ TEST(the_ceiling_is_an_even_part_of_the_quota_whatever_was_learned)
     struct world *world = with_store(WORLD(false, CARD(CARD_BYTES), CARD(CARD_BYTES)));
     RULES(world, {SCOPE_USER, ALICE, FIELD_MEM, 20 * GIB});
     struct request request = unsized(ALICE);
-    request.slots[request.count++] = request.slots[0];
+    request.allowed[request.count++] = ALL_CARDS;
     for (int i = 0; i < 2; i++) {
         uint64_t id = ask_for(world, request, "");
         assert_int_equal(size_of(world, id) < 2 * GIB, i);
@@ -277,7 +277,7 @@ TEST(a_learned_size_keeps_off_a_card_that_a_first_run_could_not_have)
     request.max_bytes = 2 * GIB;
     assert_int_equal(card_of(world, ask_for(world, request, "")), 0);
     request = unsized(ALICE);
-    request.slots[0].allowed = CARD_BIT(0);
+    request.allowed[0] = CARD_BIT(0);
     assert_int_equal(card_of(world, ask_for(world, request, "")), 0);
 
     finish(world, blocker);

@@ -88,7 +88,7 @@ static void check_held_and_stored(const struct world *world, const struct lease 
     FOR_EACH_SLOT (slot, lease) {
         const struct share *share = &lease->shares[slot];
         const struct world_card *card = &world->cards[share->card->number];
-        assert_true(lease->request.slots[slot].allowed & CARD_BIT(share->card->number));
+        assert_true(lease->request.allowed[slot] & CARD_BIT(share->card->number));
         if (lease->request.kind == KIND_BUFFER)
             assert_int_equal(fate->buffer_bytes[share->card->number], share->bytes);
         else if (!lease->request.unheld && !lease->parent)
@@ -108,7 +108,7 @@ static void check_possible(const struct ledger *ledger, const struct lease *leas
 {
     int64_t bytes = 0;
     FOR_EACH_SLOT (slot, lease)
-        bytes += lease->request.slots[slot].bytes;
+        bytes += lease->shares[slot].bytes;
     assert_true(__builtin_popcountll(ledger_cards_for(ledger, lease)) >= lease->request.count);
     assert_true(lease->parent || lease->request.slurm_job_id || !lease->user->groups ||
                 bytes <= lease->user->limits[FIELD_MEM].value);

@@ -165,7 +165,7 @@ static int64_t wait_behind_a_stream(struct request small, struct request large)
 TEST(a_whole_card_request_starts_in_spite_of_an_endless_stream_of_small_ones)
 {
     struct request whole = job_of(BOB, 0);
-    whole.whole = true;
+    whole.size_kind = SIZE_WHOLE_CARDS;
     const struct request streams[] = {
         job_of(ALICE, GIB),
         job_of(BOB, GIB),
@@ -308,15 +308,15 @@ TEST(many_overdue_requests_for_one_card_do_not_keep_another_from_draining)
     struct world *world = WORLD(false, CARD(8), CARD(8));
     struct request on_first = timed_job_of(ALICE, 6 * GIB, 3 * DAY_MS);
     struct request on_second = on_first;
-    on_first.slots[0].allowed = CARD_BIT(0);
-    on_second.slots[0].allowed = CARD_BIT(1);
+    on_first.allowed[0] = CARD_BIT(0);
+    on_second.allowed[0] = CARD_BIT(1);
     for (int i = 0; i < 100; i++)
         ask(world, on_first);
     ask(world, on_second);
     uint64_t overdue = ask(world, on_second);
     world_pass(world, DAY_MS);
 
-    on_second.slots[0].bytes = GIB;
+    on_second.bytes[0] = GIB;
     const struct lease *small = lease_of(world, ask(world, on_second));
     assert_int_equal(small->reason.cause, CAUSE_KEPT);
     assert_int_equal(small->reason.lease_id, overdue);

@@ -190,8 +190,12 @@ void world_set_rules(struct world *world, const struct rule *rules, size_t count
 
 struct request job_of(uint32_t uid, int64_t bytes)
 {
-    return (struct request){
-        .kind = KIND_JOB, .uid = uid, .count = 1, .slots = {{bytes, ALL_CARDS}}, .wait_ms = NEVER};
+    return (struct request){.kind = KIND_JOB,
+                            .uid = uid,
+                            .count = 1,
+                            .bytes = {bytes},
+                            .allowed = {ALL_CARDS},
+                            .wait_ms = NEVER};
 }
 
 struct request timed_job_of(uint32_t uid, int64_t bytes, int64_t time_ms)
