@@ -5,7 +5,7 @@
  *   1. ledger_advance() to the present, and tell it what has happened;
  *   2. ledger_decide();
  *   3. give each card's worker its ledger_next_task();
- *   4. store, log and announce `ledger->changed`, then ledger_clear_changes().
+ *   4. ledger_check(), store, log and announce `ledger->changed`, then ledger_clear_changes().
  *
  * Functions that return a pointer or a bool fail only for want of memory, unless they say
  * otherwise, and then change nothing.
@@ -31,6 +31,9 @@ void ledger_decide(struct ledger *ledger);
 
 /* When ledger_decide() may next have work even if nothing happens, or NEVER. */
 int64_t ledger_next_decision_ms(const struct ledger *ledger);
+
+/* Asserts the invariants of the leases that have changed, and of the sums over all leases. */
+void ledger_check(const struct ledger *ledger);
 
 /* Frees the leases that have ended, and the estimates that no lease refers to. */
 void ledger_clear_changes(struct ledger *ledger);
@@ -122,12 +125,14 @@ struct lease_image {
 
 void lease_image(const struct lease *lease, struct lease_image *image);
 
+/* Why a stored lease cannot be restored, as a clause; or NULL if it can. */
+const char *ledger_why_unrestorable(const struct ledger *ledger, const struct lease_image *image);
+
 /* Parents must be restored first. Each live holder follows by ledger_restore_holder(). */
 struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image);
 struct holder *ledger_add_holder(struct ledger *ledger, struct lease *lease, struct process process,
                                  bool supervisor);
-struct holder *ledger_restore_holder(struct ledger *ledger, struct lease *lease,
-                                     const struct holder *old);
+bool ledger_restore_holder(struct ledger *ledger, struct lease *lease, const struct holder *old);
 
 /* Call it when all are restored. It ends the leases whose holders have all exited. */
 void ledger_finish_restoring(struct ledger *ledger);

@@ -70,6 +70,7 @@ static bool write_changes(struct journal *journal, struct broker *broker)
     if (!any)
         return true;
 
+    ledger_check(broker->ledger);
     bool ok = store_begin(broker->store, durable);
 
     /* A commit that failed only in its sync is in SQLite's log until another overwrites it. */

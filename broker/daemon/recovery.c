@@ -30,21 +30,12 @@ static bool adopt_process(struct holder *holder, void *context)
 
 static const char *why_lost(const struct recovery *recovery, const struct lease_record *record)
 {
-    const struct ledger *ledger = recovery->broker->ledger;
     const struct lease_image *image = &record->image;
     if (recovery->rebooted && (image->request.kind != KIND_RESERVATION || !image->granted_ms))
         return "the machine was restarted";
-    const struct lease *parent = ledger_find(ledger, image->request.parent_id);
-    if (image->request.parent_id && (!parent || parent->state != STATE_GRANTED))
-        return "the lease that it was taken out of was lost";
-    if (image->state == STATE_WAITING)
-        return NULL;
-    if (record->classic_handle)
+    if (image->state != STATE_WAITING && record->classic_handle)
         return "a classic IPC handle does not outlive the broker";
-    for (int slot = 0; slot < image->request.count; slot++)
-        if (image->shares[slot].card < 0)
-            return "its GPU is no longer the broker's";
-    return NULL;
+    return ledger_why_unrestorable(recovery->broker->ledger, image);
 }
 
 static bool mark_lost(struct recovery *recovery, const struct lease_record *record, const char *why)

@@ -64,7 +64,7 @@ static void *ask_nvml(void *argument)
     else if (status != NVML_SUCCESS)
         note_failure(card, "NVML cannot read it", driver.nvml_error(status));
     else
-        card->spec.total_bytes = (int64_t)memory.total;
+        card->spec.total_bytes = nvml_bytes(memory.total);
     return NULL;
 }
 

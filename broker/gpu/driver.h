@@ -6,6 +6,7 @@
 #include <nvml.h>
 #include <time.h>
 
+#include "proto/contract.h"
 #include "proto/values/problem.h"
 
 typedef nvmlReturn_t list_processes_fn(nvmlDevice_t, unsigned *, nvmlProcessInfo_v1_t *);
@@ -57,6 +58,12 @@ bool driver_open(struct problem *problem);
 bool driver_start_cuda(struct problem *problem);
 
 const char *cuda_error(CUresult result);
+
+/* One of NVML's figures for a card, cut down so that no sum of such figures can overflow. */
+static inline int64_t nvml_bytes(unsigned long long bytes)
+{
+    return bytes > MAX_CARD_BYTES ? MAX_CARD_BYTES : (int64_t)bytes;
+}
 
 /* For pthread_timedjoin_np(), since a thread that is in the driver may never end. */
 struct timespec deadline_in(int64_t ms);

@@ -142,9 +142,9 @@ static void read_capacity(struct device *device)
     nvmlMemory_v2_t detailed = {.version = nvmlMemory_v2};
     nvmlMemory_t plain;
     if (driver.nvml_memory_v2 && driver.nvml_memory_v2(device->nvml, &detailed) == NVML_SUCCESS)
-        device->traits.usable_bytes = (int64_t)(detailed.total - detailed.reserved);
+        device->traits.usable_bytes = nvml_bytes(detailed.total) - nvml_bytes(detailed.reserved);
     else if (driver.nvml_memory(device->nvml, &plain) == NVML_SUCCESS)
-        device->traits.usable_bytes = (int64_t)plain.total;
+        device->traits.usable_bytes = nvml_bytes(plain.total);
 
     nvmlComputeMode_t mode = NVML_COMPUTEMODE_DEFAULT;
     driver.nvml_compute_mode(device->nvml, &mode);

@@ -14,7 +14,7 @@ static nvmlReturn_t read_free(const struct device *device, int64_t *bytes)
 {
     nvmlMemory_t memory;
     nvmlReturn_t status = driver.nvml_memory(device->nvml, &memory);
-    *bytes = status == NVML_SUCCESS ? (int64_t)memory.free : UNKNOWN_BYTES;
+    *bytes = status == NVML_SUCCESS ? nvml_bytes(memory.free) : UNKNOWN_BYTES;
     return status;
 }
 
@@ -46,7 +46,7 @@ static nvmlReturn_t merge_processes(struct sample *sample, const nvmlProcessInfo
     for (size_t i = 0; i < count; i++) {
         if (find_process(sample, entries[i].pid))
             continue;
-        bool known = entries[i].usedGpuMemory <= MAX_BYTES;
+        bool known = entries[i].usedGpuMemory <= MAX_CARD_BYTES;
         processes[sample->process_count++] = (struct gpu_process){
             .pid = entries[i].pid,
             .bytes = known ? (int64_t)entries[i].usedGpuMemory : UNKNOWN_BYTES,

@@ -11,6 +11,7 @@ void books_expect_return(struct ledger *ledger, struct share *share, int64_t byt
 void books_checkpoint(struct ledger *ledger, struct lease *lease);
 
 /* escrow.c */
+int64_t escrow_owed_bytes(const struct card *card);
 int64_t escrow_target_bytes(const struct card *card);
 void escrow_concede(struct card *card);
 bool escrow_is_in_surplus(const struct card *card);

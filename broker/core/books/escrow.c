@@ -13,7 +13,7 @@ static int64_t unspent_bytes(const struct card *card)
 }
 
 /* Enough chunks to cover the leases. The last may reach into the headroom, but not into a draw. */
-static int64_t owed_chunk_bytes(const struct card *card)
+int64_t escrow_owed_bytes(const struct card *card)
 {
     return min(round_up(card->owed_bytes, CHUNK_BYTES), round_down_to_chunks(unspent_bytes(card)));
 }
@@ -43,7 +43,7 @@ void escrow_concede(struct card *card)
  */
 int64_t escrow_target_bytes(const struct card *card)
 {
-    int64_t owed = owed_chunk_bytes(card);
+    int64_t owed = escrow_owed_bytes(card);
     int64_t spare = spare_bytes(card);
     int64_t wanted = max(owed, round_down_to_chunks(spare - card->conceded_bytes));
     if (card->held_bytes >= wanted)
@@ -77,6 +77,6 @@ bool escrow_covers_leases(const struct card *card)
 {
     /* A task under way may be freeing chunks, but none that were owed when it was sent. */
     int64_t sure_bytes = min(card->held_bytes, card->busy ? card->task_hold_bytes : INT64_MAX);
-    return (sure_bytes >= owed_chunk_bytes(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
+    return (sure_bytes >= escrow_owed_bytes(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
            escrow_is_on_target(card);
 }

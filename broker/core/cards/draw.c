@@ -150,6 +150,9 @@ static void decide_draw(struct ledger *ledger, struct lease *lease, struct holde
         call->starved && call->granted ? needed - use->used_bytes - draw->unseen_bytes + margin : 0;
     draw->high_bytes = 0;
     draw_update(ledger, lease, draw, call->slot);
+    assert(draw->drawn_bytes >= needed);
+    if (use->more_bytes || use->more_context)
+        assert(share->taken_bytes <= max(share->bytes, lease->request.max_bytes));
     share->peak_demand_bytes =
         max(share->peak_demand_bytes, share->taken_bytes - draw->drawn_bytes + needed);
 
@@ -174,6 +177,7 @@ bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *hold
 {
     struct card *card = lease->shares[call->slot].card;
     struct draw *draw = &holder->draws[call->slot];
+    assert(lease->state == STATE_GRANTED && holder->lease == lease);
 
     if (!card->reported_at)
         return false; /* The size of a context is not known yet. */

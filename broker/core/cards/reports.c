@@ -35,6 +35,7 @@ static void record_card_condition(struct ledger *ledger, struct card *card,
 
 void ledger_report(struct ledger *ledger, struct card *card, const struct report *report)
 {
+    assert(card->busy);
     record_card_condition(ledger, card, report);
     card->busy = false;
     card->reported_at = card->task_sent_at;

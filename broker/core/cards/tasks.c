@@ -94,6 +94,8 @@ bool ledger_next_task(struct ledger *ledger, struct card *card, struct task *tas
     if (!task->sample && task->hold_bytes == card->held_bytes)
         return false;
 
+    /* No task frees escrow that a lease is owed. */
+    assert(task->hold_bytes >= min(card->held_bytes, escrow_owed_bytes(card)));
     card->busy = true;
     card->task_sent_at = next_serial(ledger);
     card->task_hold_bytes = task->hold_bytes;

@@ -38,12 +38,13 @@ void holders_free(struct ledger *ledger, struct lease *lease)
         holder_free(ledger, holder);
 }
 
-struct holder *ledger_restore_holder(struct ledger *ledger, struct lease *lease,
-                                     const struct holder *old)
+bool ledger_restore_holder(struct ledger *ledger, struct lease *lease, const struct holder *old)
 {
+    if (lease->state == STATE_GRANTED && lease->request.kind == KIND_RESERVATION)
+        return true; /* It has no holders, whatever is stored. */
     struct holder *holder = ledger_add_holder(ledger, lease, old->process, old->supervisor);
-    if (holder && lease->state == STATE_GRANTED)
-        holder->context_reserve_bytes = old->context_reserve_bytes;
+    if (holder && lease->buffer == BUFFER_ADOPTED)
+        holder->context_reserve_bytes = clamp(old->context_reserve_bytes, 0, MAX_CARD_BYTES);
     return holder;
 }
 

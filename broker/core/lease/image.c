@@ -29,13 +29,86 @@ void lease_image(const struct lease *lease, struct lease_image *image)
     }
 }
 
+/* The year 6000 or so: no sum of a moment and some durations overflows. */
+#define MAX_MOMENT_MS (INT64_C(1) << 47)
+
+static bool is_between(int64_t value, int64_t low, int64_t high)
+{
+    return low <= value && value <= high;
+}
+
+static bool has_valid_request(const struct request *request, const struct lease *parent)
+{
+    if (request->kind != KIND_JOB && (request->max_bytes || request->size_kind == SIZE_AUTOMATIC))
+        return false;
+    if (request->kind == KIND_BUFFER && (request->count != 1 || request->size_kind != SIZE_GIVEN))
+        return false;
+    if (parent &&
+        (request->kind == KIND_RESERVATION || request->size_kind == SIZE_WHOLE_CARDS ||
+         parent->request.kind != (request->kind == KIND_BUFFER ? KIND_JOB : KIND_RESERVATION)))
+        return false;
+    return is_between(request->max_bytes, 0, MAX_BYTES) &&
+           is_between(request->priority, -MAX_PRIORITY, MAX_PRIORITY) &&
+           (request->wait_ms == NEVER || is_between(request->wait_ms, 0, MAX_DURATION_MS));
+}
+
+static bool has_valid_state(const struct lease_image *image)
+{
+    if (!is_between(image->submitted_ms, 0, MAX_MOMENT_MS) ||
+        !is_between(image->time_ms, 0, MAX_DURATION_MS))
+        return false;
+    return image->state == STATE_WAITING ||
+           (image->state == STATE_GRANTED && is_between(image->granted_ms, 1, MAX_MOMENT_MS) &&
+            is_between(image->meter.until_ms, 0, MAX_MOMENT_MS) &&
+            (image->outcome || !image->closing));
+}
+
+/* Whole cards get their size when they are placed. */
+static bool has_size(const struct lease_image *image)
+{
+    return image->state == STATE_GRANTED || image->request.size_kind != SIZE_WHOLE_CARDS;
+}
+
+static bool has_valid_shares(const struct ledger *ledger, const struct lease_image *image,
+                             const struct lease *parent)
+{
+    card_set cards = 0;
+    for (int slot = 0; slot < image->request.count; slot++) {
+        int card = image->shares[slot].card;
+        if (!is_between(image->shares[slot].bytes, has_size(image), MAX_BYTES))
+            return false;
+        if (image->state == STATE_WAITING)
+            continue;
+        if (cards & CARD_BIT(card) || (parent && lease_slot_on(parent, &ledger->cards[card]) < 0))
+            return false;
+        cards |= CARD_BIT(card);
+    }
+    return true;
+}
+
+const char *ledger_why_unrestorable(const struct ledger *ledger, const struct lease_image *image)
+{
+    const struct lease *parent = ledger_find(ledger, image->request.parent_id);
+    if (image->request.parent_id && (!parent || parent->state != STATE_GRANTED))
+        return "the lease that it was taken out of was lost";
+    for (int slot = 0; image->state != STATE_WAITING && slot < image->request.count; slot++)
+        if (image->shares[slot].card < 0)
+            return "its GPU is no longer the broker's";
+
+    if (!image->id || image->id > ledger->last_id || !has_valid_state(image))
+        return "the database has an impossible id, state or time for it";
+    if (!has_valid_request(&image->request, parent))
+        return "the database has an impossible request for it";
+    if (!has_valid_shares(ledger, image, parent))
+        return "the database has impossible sizes or GPUs for it";
+    return NULL;
+}
+
 struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image)
 {
-    bool has_no_size =
-        image->state == STATE_WAITING && image->request.size_kind == SIZE_WHOLE_CARDS;
     int64_t bytes[MAX_LEASE_GPUS];
     for (int slot = 0; slot < image->request.count; slot++)
-        bytes[slot] = has_no_size ? 0 : image->shares[slot].bytes;
+        bytes[slot] = has_size(image) ? image->shares[slot].bytes : 0;
 
     struct lease *lease = lease_create(ledger, image->id, &image->request, bytes);
     if (!lease)
@@ -51,16 +124,18 @@ struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *im
     FOR_EACH_SLOT (slot, lease) {
         struct share *share = &lease->shares[slot];
         share->card = &ledger->cards[image->shares[slot].card];
-        share->context_reserve_bytes = image->shares[slot].context_reserve_bytes;
-        share->peak_bytes = image->shares[slot].peak_bytes;
+        share->peak_bytes = clamp(image->shares[slot].peak_bytes, 0, MAX_BYTES);
     }
     lease->granted_ms = image->granted_ms;
     lease->outcome = image->outcome;
     lease->reason = image->reason;
     lease->must_stop = image->must_stop;
     lease->closing = image->closing;
-    if (lease->request.kind == KIND_BUFFER)
+    if (lease->request.kind == KIND_BUFFER) {
         lease->buffer = BUFFER_ADOPTED;
+        lease->shares[0].context_reserve_bytes =
+            clamp(image->shares[0].context_reserve_bytes, 0, MAX_CARD_BYTES);
+    }
     lease_move(ledger, lease, STATE_PREPARING);
     lease_move(ledger, lease, STATE_GRANTED);
     lease->meter = image->meter;

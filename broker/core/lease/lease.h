@@ -21,6 +21,10 @@ void lease_admit(struct ledger *ledger, struct lease *lease, const struct placem
 void idle_note_work(struct ledger *ledger, struct lease *lease);
 void lease_end_silent_pauses(struct ledger *ledger, struct lease *lease);
 
+/* invariants.c */
+void check_admission(const struct ledger *ledger, const struct lease *lease);
+void check_grant(const struct lease *lease);
+
 /* sizes.c */
 void lease_set_sizes(struct ledger *ledger, struct lease *lease, const int64_t *bytes);
 void lease_update_automatic_size(struct ledger *ledger, struct lease *lease);

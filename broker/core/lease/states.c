@@ -7,9 +7,13 @@
 #define TO(state) (1U << (state))
 
 static const unsigned allowed_moves[] = {
+    /* Admitted; or refused, cancelled or timed out. */
     [STATE_WAITING] = TO(STATE_PREPARING) | TO(STATE_ENDED),
+    /* Its memory is held; or it no longer fits; or it was given up. */
     [STATE_PREPARING] = TO(STATE_GRANTED) | TO(STATE_WAITING) | TO(STATE_RELEASING),
+    /* Its holders and its children are gone. */
     [STATE_GRANTED] = TO(STATE_RELEASING),
+    /* Its memory is seen to be free again. */
     [STATE_RELEASING] = TO(STATE_ENDED),
     [STATE_ENDED] = 0,
 };
@@ -92,6 +96,7 @@ struct lease *lease_create(struct ledger *ledger, uint64_t id, const struct requ
     reset_shares(ledger, lease, bytes);
 
     lease->parent = ledger_find(ledger, request->parent_id);
+    assert(!request->parent_id || (lease->parent && lease->parent->state == STATE_GRANTED));
     if (lease->parent)
         DL_APPEND2(lease->parent->children, lease, prev_sibling, next_sibling);
     enter_state(ledger, lease, STATE_WAITING);
@@ -108,9 +113,7 @@ void lease_free(struct ledger *ledger, struct lease *lease)
 
 void lease_move(struct ledger *ledger, struct lease *lease, enum state state)
 {
-    if (!(allowed_moves[lease->state] & TO(state)))
-        abort(); /* A bug. Stopping is safe: the next daemon adopts every lease. */
-
+    assert(allowed_moves[lease->state] & TO(state));
     leave_state(ledger, lease);
     if (state == STATE_PREPARING)
         DL_APPEND(ledger->leases, lease);
@@ -150,6 +153,7 @@ void lease_admit(struct ledger *ledger, struct lease *lease, const struct placem
         lease_set_sizes(ledger, lease, card_bytes);
     lease->failures = 0;
     lease_move(ledger, lease, STATE_PREPARING);
+    check_admission(ledger, lease);
     if (lease->request.kind == KIND_BUFFER && lease->parent)
         note_allowance(ledger, lease->parent, lease_slot_on(lease->parent, lease->shares[0].card));
     lease_set_reason(ledger, lease,
@@ -164,6 +168,7 @@ void idle_note_work(struct ledger *ledger, struct lease *lease)
 
 void lease_grant(struct ledger *ledger, struct lease *lease)
 {
+    check_grant(lease);
     lease->granted_ms = ledger->now_ms;
     lease->reason = (struct reason){0};
     lease->position = 0;
@@ -177,8 +182,9 @@ void lease_grant(struct ledger *ledger, struct lease *lease)
 
 void lease_requeue(struct ledger *ledger, struct lease *lease)
 {
-    if (lease->holders)
-        pass_on_context_reserve(ledger, lease, lease->holders);
+    struct holder *holder;
+    DL_FOREACH (lease->holders, holder)
+        pass_on_context_reserve(ledger, lease, holder);
     lease_move(ledger, lease, STATE_WAITING);
     ledger->recheck_queue = true; /* The rules may have changed since it was admitted. */
 

@@ -1,6 +1,12 @@
 /* The core's enums, and the reason that goes with each decision. */
 #pragma once
 
+/*
+ * The core's assertions are on in every build. To stop is safe, since the next daemon takes over
+ * every lease from the last commit. To go on with wrong books is not.
+ */
+#undef NDEBUG
+#include <assert.h>
 #include <stdint.h>
 
 #include "proto/values/units.h"

@@ -92,11 +92,11 @@ static void explain_lack_of_memory(const struct ledger *ledger, const struct lea
     explain_misfit(ledger, lease, VIEW_NOW, among, reason);
     if (!reason->card) {
         /* It fits, so the cards are kept for an overdue request. */
-        fits_in_view(ledger, lease, VIEW_NOW, among, &placement);
+        bool fits = fits_in_view(ledger, lease, VIEW_NOW, among, &placement);
         card_set open = cards_open_to(ledger, lease);
         *reason = (struct reason){.cause = CAUSE_KEPT};
         FOR_EACH_SLOT (slot, lease)
-            if (!(open & CARD_BIT(placement.cards[slot])))
+            if (fits && !(open & CARD_BIT(placement.cards[slot])))
                 reason->card = &ledger->cards[placement.cards[slot]];
         reason->lease_id = reason->card ? reason->card->kept_for : 0;
     } else if (reason->card->fault[0]) {

@@ -131,8 +131,9 @@ static bool read_draw(struct call *call, const struct lease *lease)
         return !call_fail(call, PB_ENUM(CODE, INVALID_ARGUMENT),
                           "lease %" PRIu64 " has no part of GPU %s", lease->id,
                           quoted(request->uuid).text);
-    if (request->used_bytes > MAX_BYTES || request->shared_bytes > MAX_BYTES ||
-        request->peak_bytes > MAX_BYTES || request->managed_bytes > request->used_bytes ||
+    /* These are summed over every process, so they must be far smaller than a size may be. */
+    if (request->used_bytes > MAX_CARD_BYTES || request->shared_bytes > MAX_CARD_BYTES ||
+        request->peak_bytes > MAX_CARD_BYTES || request->managed_bytes > request->used_bytes ||
         request->contexts > MAX_CONTEXTS)
         return !call_fail(call, PB_ENUM(CODE, INVALID_ARGUMENT),
                           "a process cannot hold that: %" PRIu64 " bytes used, %" PRIu64
@@ -151,8 +152,8 @@ static bool read_draw(struct call *call, const struct lease *lease)
         .shared_bytes = (int64_t)request->shared_bytes,
         .peak_bytes = (int64_t)request->peak_bytes,
         .more_bytes = request->more_bytes > MAX_BYTES ? MAX_BYTES : (int64_t)request->more_bytes,
-        .paused_bytes =
-            request->paused_bytes > MAX_BYTES ? MAX_BYTES : (int64_t)request->paused_bytes,
+        .paused_bytes = (int64_t)(request->paused_bytes > MAX_CARD_BYTES ? MAX_CARD_BYTES
+                                                                         : request->paused_bytes),
         .contexts = request->contexts,
         .more_context = request->more_context,
     };

@@ -3,6 +3,8 @@ target_link_libraries(world PUBLIC core dep::cmocka)
 foreach(name admission card_order estimate growth hold queue simulation)
     gpubroker_unit_test(${name} LINK world)
 endforeach()
+gpubroker_unit_test(commit LINK daemon)
+gpubroker_unit_test(nonsense LINK core)
 
 # The simulation again, with one line of the core changed. It passes if the simulation fails.
 function(planted_bug name file right wrong)

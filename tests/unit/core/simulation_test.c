@@ -1,7 +1,6 @@
 /*
  * The core and its recovery under random requests, draws, exits, outsiders, failures and restarts,
- * with the invariants checked after each. A failure names its seed: `simulation_test SEED` replays
- * it, and `simulation_test FIRST LAST` tries a range.
+ * with the invariants checked after each.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <utlist.h>
 
 #include "crowd.h"
+#include "seeds.h"
 
 enum {
     CARDS = 3,
@@ -32,7 +32,6 @@ enum {
     WITH_LONG_QUEUE = 1 << 7,
 };
 
-static int first_seed, last_seed, seed;
 static int64_t event_count;
 
 #define BELOW(limit) crowd_below(crowd, limit)
@@ -274,19 +273,11 @@ TEST(the_invariants_hold_and_the_cards_end_empty)
 
 int main(int argc, char **argv)
 {
-    last_seed = (getenv("GPUBROKER_LONG") ? LONG_SEEDS : SEEDS) - 1;
-    if (argc > 1)
-        first_seed = last_seed = (int)strtol(argv[1], NULL, 10);
-    if (argc > 2)
-        last_seed = (int)strtol(argv[2], NULL, 10);
-
+    choose_seeds(argc, argv, SEEDS, LONG_SEEDS);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_invariants_hold_and_the_cards_end_empty),
-    };
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    if (failures)
-        fprintf(stderr, "after %" PRId64 " events, seed %d failed\n", event_count, seed);
-    else
-        printf("%" PRId64 " events passed\n", event_count);
-    return failures;
+        cmocka_unit_test(the_invariants_hold_and_the_cards_end_empty)};
+    if (cmocka_run_group_tests(tests, NULL, NULL))
+        fail_with_seed(0);
+    printf("%" PRId64 " events passed\n", event_count);
+    return 0;
 }

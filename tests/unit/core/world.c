@@ -59,6 +59,7 @@ void world_turn(struct world *world)
     struct ledger *ledger = world->ledger;
     uint64_t began_at = ledger->serial;
     ledger_decide(ledger);
+    ledger_check(ledger);
     world_commit(world);
 
     const struct lease *lease;

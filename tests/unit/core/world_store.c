@@ -41,8 +41,9 @@ void world_commit(struct world *world)
 static void restore(struct world *world, struct fate *fate)
 {
     const struct row *row = fate->row;
-    const struct lease *parent = ledger_find(world->ledger, row->image.request.parent_id);
-    if (row->image.request.parent_id && (!parent || parent->state != STATE_GRANTED)) {
+    if (ledger_why_unrestorable(world->ledger, &row->image)) {
+        assert_null(ledger_find(world->ledger, row->image.request.parent_id));
+        assert_int_not_equal(row->image.request.parent_id, 0);
         free(fate->row);
         fate->row = NULL;
         return;
@@ -54,7 +55,7 @@ static void restore(struct world *world, struct fate *fate)
                                 .supervisor = row->processes[i].supervisor,
                                 .context_reserve_bytes = row->processes[i].context_reserve_bytes};
         if (!world->exited[holder.process.pid])
-            assert_non_null(ledger_restore_holder(world->ledger, lease, &holder));
+            assert_true(ledger_restore_holder(world->ledger, lease, &holder));
     }
     fate->only_mapped = lease->buffer == BUFFER_ADOPTED;
 }

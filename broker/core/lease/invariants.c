@@ -1,0 +1,125 @@
+/*
+ * What must hold at each admission, at each grant, and before each commit. Only a bug can break
+ * these: none rests on a client's, a card's or a stored row's word alone. So a card may be
+ * overcommitted by an outsider, and a user may be over a quota that was lowered, but no admission
+ * may cause either.
+ */
+#include "lease.h"
+
+void check_admission(const struct ledger *ledger, const struct lease *lease)
+{
+    FOR_EACH_SLOT (slot, lease) {
+        const struct card *card = lease->shares[slot].card;
+        assert(lease->request.allowed[slot] & CARD_BIT(card->number));
+        assert(!card_is_closed_to(card, lease));
+        if (!lease->parent) {
+            assert(card->promised_bytes + card->outside_bytes <= leasable_bytes(card));
+            assert(!card->exclusive_leases || card->leases == 1);
+        } else if (lease->request.kind == KIND_JOB) {
+            assert(parent_share(lease, slot)->taken_bytes <= parent_share(lease, slot)->bytes);
+        }
+    }
+    if (!lease->parent && !lease->request.slurm_job_id) {
+        assert(quota_free_bytes(ledger, lease->user, COUNT_HELD, &(struct reason){0}) >= 0);
+        assert(lease->user->leases <= lease->user->limits[FIELD_LEASES].value);
+    }
+}
+
+void check_grant(const struct lease *lease)
+{
+    if (lease->request.kind == KIND_BUFFER)
+        assert(lease->buffer == BUFFER_MADE);
+    else if (!lease->request.unheld)
+        FOR_EACH_SLOT (slot, lease)
+            assert(escrow_covers_leases(lease->shares[slot].card));
+}
+
+static void check_shares(const struct lease *lease)
+{
+    FOR_EACH_SLOT (slot, lease) {
+        const struct share *share = &lease->shares[slot];
+        assert(share->card && lease_slot_on(lease, share->card) == slot);
+        assert(!lease->parent || lease_slot_on(lease->parent, share->card) >= 0);
+        assert(share->bytes > 0);
+        assert(share->sums.promised_bytes >= share->bytes + share->context_reserve_bytes);
+    }
+}
+
+static void check_state(const struct lease *lease)
+{
+    bool is_buffer = lease->request.kind == KIND_BUFFER;
+    switch (lease->state) {
+    case STATE_WAITING:
+        assert(lease->holders && !lease->granted_ms && !lease->children);
+        assert(!lease->booked && lease->buffer == BUFFER_NONE);
+        break;
+    case STATE_PREPARING:
+        assert(lease->holders && !lease->granted_ms && !lease->children && lease->booked);
+        break;
+    case STATE_GRANTED:
+        assert(lease->granted_ms && !lease->ended_ms && lease->booked);
+        assert(lease->request.kind == KIND_RESERVATION ? !lease->holders
+                                                       : lease->holders || lease->children);
+        assert(is_buffer == (lease->buffer == BUFFER_MADE || lease->buffer == BUFFER_ADOPTED));
+        break;
+    case STATE_RELEASING:
+        assert(lease->ended_ms && lease->outcome && !lease->holders && lease->booked);
+        break;
+    case STATE_ENDED:
+        assert(lease->ended_ms && lease->outcome && !lease->holders && !lease->children);
+        assert(!lease->booked && lease->buffer == BUFFER_NONE);
+        FOR_EACH_SLOT (slot, lease)
+            assert(!lease->shares[slot].returning_bytes);
+        break;
+    }
+}
+
+/* The cards' and the users' figures are kept by differences, so add the leases up afresh. */
+static void check_sums(const struct ledger *ledger)
+{
+    struct {
+        int64_t promised_bytes, owed_bytes, leases;
+    } cards[MAX_GPUS] = {0};
+    int64_t leased_bytes = 0;
+
+    const struct lease *lease;
+    DL_FOREACH (ledger->leases, lease) {
+        if (lease->parent)
+            continue;
+        FOR_EACH_SLOT (slot, lease) {
+            const struct sums *sums = &lease->shares[slot].sums;
+            int number = lease->shares[slot].card->number;
+            cards[number].promised_bytes += sums->promised_bytes;
+            cards[number].owed_bytes += sums->owed_bytes;
+            cards[number].leases++;
+            leased_bytes += sums->promised_bytes - sums->context_reserve_bytes;
+        }
+    }
+    for (int i = 0; i < ledger->card_count; i++) {
+        assert(ledger->cards[i].promised_bytes == cards[i].promised_bytes);
+        assert(ledger->cards[i].owed_bytes == cards[i].owed_bytes);
+        assert(ledger->cards[i].leases == cards[i].leases);
+    }
+
+    int64_t charged_bytes = 0;
+    int64_t waiting = 0;
+    const struct user *user;
+    LL_FOREACH (ledger->users, user) {
+        assert(user->waiting == (user->wait_tree ? user->wait_tree->count : 0));
+        charged_bytes += user->leased_bytes;
+        waiting += user->waiting;
+    }
+    assert(charged_bytes == leased_bytes);
+    assert(waiting == ledger->waiting);
+}
+
+void ledger_check(const struct ledger *ledger)
+{
+    const struct lease *lease;
+    DL_FOREACH2 (ledger->changed, lease, next_changed) {
+        check_state(lease);
+        if (lease->booked)
+            check_shares(lease);
+    }
+    check_sums(ledger);
+}
