@@ -2,8 +2,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <inttypes.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -21,7 +19,7 @@ struct authority {
     char *port; /* or NULL */
 };
 
-/* Splits HOST[:PORT], and fails if that is too long. An IPv6 address keeps its brackets. */
+/* False if it is too long. An IPv6 address keeps its brackets. */
 static bool split_authority(const char *text, struct authority *parts)
 {
     if (snprintf(parts->host, sizeof(parts->host), "%s", text) >= (int)sizeof(parts->host))
@@ -35,25 +33,19 @@ static bool split_authority(const char *text, struct authority *parts)
 }
 
 /* No name is looked up: the broker must start while DNS is down. */
-static bool parse_host(const char *host, int64_t port, struct http_address *address)
+static bool parse_host(const char *host, struct http_address *address)
 {
-    int length = (int)strlen(host);
-    bool v6 = host[0] == '[' && host[length - 1] == ']';
-    struct text bare = strcasecmp(host, "localhost") == 0
-                           ? (struct text){"127.0.0.1"}
-                           : format_text("%.*s", length - 2 * v6, host + v6);
-    const struct addrinfo hints = {.ai_family = v6 ? AF_INET6 : AF_INET,
-                                   .ai_socktype = SOCK_STREAM,
-                                   .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    struct addrinfo *found;
-    /* getaddrinfo() would also take "*", and the name of an interface after a '%'. */
-    if (strpbrk(host, "*%") ||
-        getaddrinfo(bare.text, format_text("%" PRId64, port).text, &hints, &found) != 0)
-        return false;
-    memcpy(address, found->ai_addr, found->ai_addrlen);
-    freeaddrinfo(found);
-    /* getaddrinfo() would read "0" as 0.0.0.0, which is the whole network, and "010" as 8. */
-    return v6 || strcmp(inet_ntoa(address->v4.sin_addr), bare.text) == 0;
+    size_t length = strlen(host);
+    *address = (struct http_address){.v6 = {0}};
+    if (host[0] == '[' && host[length - 1] == ']') {
+        char bare[INET6_ADDRSTRLEN];
+        snprintf(bare, sizeof(bare), "%.*s", (int)length - 2, host + 1);
+        address->v6.sin6_family = AF_INET6;
+        return length - 2 < sizeof(bare) && inet_pton(AF_INET6, bare, &address->v6.sin6_addr) == 1;
+    }
+    address->v4.sin_family = AF_INET;
+    return inet_pton(AF_INET, strcasecmp(host, "localhost") == 0 ? "127.0.0.1" : host,
+                     &address->v4.sin_addr) == 1;
 }
 
 bool http_address_parse(const char *text, struct http_address *address, struct problem *problem)
@@ -75,30 +67,40 @@ bool http_address_parse(const char *text, struct http_address *address, struct p
         !*parts.port || !*parts.host)
         return problem_set(problem, "%s is not an address and a port: " EXAMPLES,
                            quoted(text).text);
+    if (!parse_host(parts.host, address))
+        return problem_set(problem, "%s is not %s: " EXAMPLES, quoted(parts.host).text,
+                           strchr(parts.host, ':') ? "an IPv6 address in brackets"
+                                                   : "an IP address");
 
     char *last = parts.port + strlen(parts.port) - 1;
     if (*last == '/')
         *last = '\0';
-    bool is_port = parse_integer(parts.port, 0, UINT16_MAX, &number, problem);
-    if (!parse_host(parts.host, is_port ? number : 0, address))
-        return problem_set(problem, "%s is not %s: " EXAMPLES, quoted(parts.host).text,
-                           strchr(parts.host, ':') ? "an IPv6 address in brackets"
-                                                   : "an IP address");
-    return is_port || problem_prefix(problem, "the port of %s", quoted(text).text);
+    if (!parse_integer(parts.port, 0, UINT16_MAX, &number, problem))
+        return problem_prefix(problem, "the port of %s", quoted(text).text);
+    *(address->any.sa_family == AF_INET ? &address->v4.sin_port : &address->v6.sin6_port) =
+        htons((uint16_t)number);
+    return true;
+}
+
+static int port_of(const struct http_address *address)
+{
+    return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
 }
 
 struct address_text http_address_format(const struct http_address *address)
 {
-    char host[INET6_ADDRSTRLEN] = "", port[sizeof("65535")] = "";
-    getnameinfo(&address->any, sizeof(*address), host, sizeof(host), port, sizeof(port),
-                NI_NUMERICHOST | NI_NUMERICSERV);
+    bool v4 = address->any.sa_family == AF_INET;
+    char host[INET6_ADDRSTRLEN] = "";
+    inet_ntop(address->any.sa_family,
+              v4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr, host,
+              sizeof(host));
+
     struct address_text out;
-    snprintf(out.text, sizeof(out.text), address->any.sa_family == AF_INET ? "%s:%s" : "[%s]:%s",
-             host, port);
+    snprintf(out.text, sizeof(out.text), v4 ? "%s:%d" : "[%s]:%d", host, port_of(address));
     return out;
 }
 
-static const char *describe_remedy(int error)
+static const char *advice_for(int error)
 {
     switch (error) {
     case EADDRINUSE:
@@ -128,7 +130,7 @@ int http_address_listen(struct http_address *address, struct problem *problem)
 
     int error = errno;
     problem_set(problem, "http: cannot listen on %s: %s; %s", http_address_format(address).text,
-                strerror(error), describe_remedy(error));
+                strerror(error), advice_for(error));
     if (fd >= 0)
         close(fd);
     return -1;
@@ -145,12 +147,12 @@ static bool is_loopback(const struct http_address *address)
 
 /*
  * Any web site can point its own name at 127.0.0.1, and a browser would then let its scripts read
- * our answers. So on loopback the host must be an IP address or localhost, which DNS cannot change.
+ * our answers. So on loopback we go only by names that DNS has no say in.
  */
 bool http_address_accepts_host(const struct http_address *address, const char *host)
 {
     struct authority parts;
     struct http_address named;
     return !is_loopback(address) || !host ||
-           (split_authority(host, &parts) && parse_host(parts.host, 0, &named));
+           (split_authority(host, &parts) && parse_host(parts.host, &named));
 }

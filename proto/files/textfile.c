@@ -98,7 +98,7 @@ static bool read_text(FILE *file, char **text, struct problem *problem)
             problem,
             "it is not a text file, since it has NUL bytes: save it as plain text, in UTF-8");
     unify_line_ends(*text);
-    textfile_plain_spaces(*text);
+    textfile_normalize_spaces(*text);
     return true;
 }
 
@@ -127,7 +127,7 @@ static size_t match_prefix(const char *text, const char *const *choices)
     return 0;
 }
 
-void textfile_plain_spaces(char *text)
+void textfile_normalize_spaces(char *text)
 {
     static const char *const spaces[] = {"\u00a0", "\u2002", "\u2003", "\u2007",
                                          "\u2009", "\u202f", "\u3000", NULL};

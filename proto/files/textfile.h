@@ -26,4 +26,4 @@ bool textfile_check_encoding(const char *bytes, size_t length, struct problem *p
 bool textfile_check_utf8(const char *text, struct problem *problem);
 
 /* Turns typographic spaces into plain ones, and drops byte order marks and zero-width spaces. */
-void textfile_plain_spaces(char *text);
+void textfile_normalize_spaces(char *text);

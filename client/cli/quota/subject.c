@@ -103,7 +103,7 @@ static bool is_valid_in_header(const char *name)
         name[length - 1] == ' ' || strpbrk(name, "[]#;=:\""))
         return false;
     memcpy(plain.text, name, length + 1);
-    textfile_plain_spaces(plain.text);
+    textfile_normalize_spaces(plain.text);
     return strcmp(plain.text, name) == 0 && !strstr(escaped(name).text, "\\x");
 }
 
