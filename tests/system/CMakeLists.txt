@@ -15,9 +15,10 @@ foreach(manner serial slow)
     install(TARGETS ${manner}-nss DESTINATION libexec COMPONENT tests EXCLUDE_FROM_ALL)
 endforeach()
 
-# It comes before a sanitizer's runtime, and so cannot use one.
+# It comes before a sanitizer's runtime, and so cannot use one. At -O2 its allocators end in tail
+# calls, without which LeakSanitizer would take the dynamic linker's allocations for leaks.
 add_library(failing-host MODULE programs/failing_host.c)
-target_compile_options(failing-host PRIVATE -fno-sanitize=all -fno-builtin)
+target_compile_options(failing-host PRIVATE -O2 -fno-sanitize=all -fno-builtin)
 target_link_options(failing-host PRIVATE -fno-sanitize=all)
 install(TARGETS failing-host DESTINATION libexec COMPONENT tests EXCLUDE_FROM_ALL)
 

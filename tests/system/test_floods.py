@@ -24,7 +24,7 @@ TOO_LARGE = WAITER | {"bytes": [100 * GIB]}
 
 # Only the long mode judges speed. The short one must just tell a busy machine from a stall,
 # such as the ten seconds that nng gives a silent connection.
-LONGEST_DELAY_S = 1 if LONG else 5
+LONGEST_DELAY_S = 1 if LONG else 8
 
 # How, on how many connections, with what call, and to which socket.
 NUISANCES = {

@@ -32,7 +32,9 @@ def create(build):
     (folder / "known-races").write_text("race:read_word\n")
     (folder / "asan").mkdir()
     for program in (folder / "bin").iterdir():
-        (folder / "asan" / program.name).write_text("detect_leaks=1\n")
+        # These two have none of the broker in them, and run thousands of times.
+        if program.name not in ("gpubroker-sim", "nvml-report"):
+            (folder / "asan" / program.name).write_text("detect_leaks=1\n")
     os.environ[PREFIX_VARIABLE] = str(folder)
     return folder
 
