@@ -20,7 +20,7 @@ struct pending_free {
 static unsigned long long context_id(const struct mapping *mapping)
 {
     unsigned long long id;
-    return driver.context_id && driver.context_id(mapping->context, &id) == CUDA_SUCCESS ? id : 0;
+    return driver.cuCtxGetId && driver.cuCtxGetId(mapping->context, &id) == CUDA_SUCCESS ? id : 0;
 }
 
 /* In any capture mode but relaxed, querying an event would invalidate a capture of any stream. */
@@ -31,13 +31,11 @@ static bool enter_allocator(struct allocator *allocator, CUstreamCaptureMode *mo
         return FAIL_INVALID(failure,
                             "the device has been reset since this buffer was mapped: release "
                             "the lease, and acquire another");
-    if (!check_driver_result(driver.context_push(allocator->mapping->context), "cuCtxPushCurrent",
-                             failure))
+    if (!CALL_DRIVER(failure, cuCtxPushCurrent, allocator->mapping->context))
         return false;
     *mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    if (!check_driver_result(driver.exchange_capture_mode(mode),
-                             "cuThreadExchangeStreamCaptureMode", failure)) {
-        driver.context_pop(&(CUcontext){0});
+    if (!CALL_DRIVER(failure, cuThreadExchangeStreamCaptureMode, mode)) {
+        driver.cuCtxPopCurrent(&(CUcontext){0});
         return false;
     }
     pthread_mutex_lock(&allocator->lock);
@@ -47,14 +45,14 @@ static bool enter_allocator(struct allocator *allocator, CUstreamCaptureMode *mo
 static void leave_allocator(struct allocator *allocator, CUstreamCaptureMode mode)
 {
     pthread_mutex_unlock(&allocator->lock);
-    driver.exchange_capture_mode(&mode);
-    driver.context_pop(&(CUcontext){0});
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    driver.cuCtxPopCurrent(&(CUcontext){0});
 }
 
 static bool query_capture(CUstream stream, bool *captured, struct failure *failure)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = driver.stream_is_capturing(stream, &status);
+    CUresult result = driver.cuStreamIsCapturing(stream, &status);
     /*
      * The error is for the legacy stream, which takes no work while a blocking stream is captured.
      */
@@ -87,8 +85,8 @@ static void reclaim_first(struct allocator *allocator, struct free_queue *queue)
 
 static void reclaim_idle(struct allocator *allocator, struct free_queue *queue, size_t max_reclaims)
 {
-    for (;
-         max_reclaims > 0 && queue->first && driver.event_query(queue->first->idle) == CUDA_SUCCESS;
+    for (; max_reclaims > 0 && queue->first &&
+           driver.cuEventQuery(queue->first->idle) == CUDA_SUCCESS;
          max_reclaims--)
         reclaim_first(allocator, queue);
 }
@@ -104,8 +102,7 @@ static enum heap_result reclaim_and_alloc(struct allocator *allocator, size_t ma
 static bool create_event(CUevent *event, struct failure *failure)
 {
     CUevent created;
-    if (!check_driver_result(driver.event_create(&created, CU_EVENT_DISABLE_TIMING),
-                             "cuEventCreate", failure))
+    if (!CALL_DRIVER(failure, cuEventCreate, &created, CU_EVENT_DISABLE_TIMING))
         return false;
     *event = created;
     return true;
@@ -116,15 +113,12 @@ static bool reclaim_behind_barrier(struct allocator *allocator, struct free_queu
 {
     CUstream barrier_stream = allocator->barrier_stream;
     if (!barrier_stream &&
-        !check_driver_result(driver.stream_create(&barrier_stream, CU_STREAM_NON_BLOCKING),
-                             "cuStreamCreate", failure))
+        !CALL_DRIVER(failure, cuStreamCreate, &barrier_stream, CU_STREAM_NON_BLOCKING))
         return false;
     allocator->barrier_stream = barrier_stream;
     if ((!allocator->barrier && !create_event(&allocator->barrier, failure)) ||
-        !check_driver_result(driver.stream_wait(barrier_stream, queue->first->idle, 0),
-                             "cuStreamWaitEvent", failure) ||
-        !check_driver_result(driver.event_record(allocator->barrier, barrier_stream),
-                             "cuEventRecord", failure))
+        !CALL_DRIVER(failure, cuStreamWaitEvent, barrier_stream, queue->first->idle, 0) ||
+        !CALL_DRIVER(failure, cuEventRecord, allocator->barrier, barrier_stream))
         return false;
     allocator->barrier_pending = true;
     reclaim_first(allocator, queue);
@@ -189,14 +183,13 @@ static struct block *alloc_block(struct allocator *allocator, uint64_t bytes, CU
 static bool wait_for_barrier(struct allocator *allocator, uint64_t bytes, CUstream stream,
                              bool captured, struct failure *failure)
 {
-    if (allocator->barrier_pending && driver.event_query(allocator->barrier) == CUDA_SUCCESS)
+    if (allocator->barrier_pending && driver.cuEventQuery(allocator->barrier) == CUDA_SUCCESS)
         allocator->barrier_pending = false;
     if (!allocator->barrier_pending)
         return true;
     if (captured)
         return fail_no_space_for_capture(allocator, bytes, failure);
-    return check_driver_result(driver.stream_wait(stream, allocator->barrier, 0),
-                               "cuStreamWaitEvent", failure);
+    return CALL_DRIVER(failure, cuStreamWaitEvent, stream, allocator->barrier, 0);
 }
 
 static bool alloc_locked(struct allocator *allocator, uint64_t bytes, CUstream stream,
@@ -268,9 +261,7 @@ static bool free_locked(struct allocator *allocator, CUdeviceptr ptr, CUstream s
     reclaim_idle(allocator, queue, RECLAIMS_PER_CALL);
     if (!allocator->spares)
         add_spare(allocator, failure);
-    if (!allocator->spares ||
-        !check_driver_result(driver.event_record(allocator->spares->idle, stream), "cuEventRecord",
-                             failure))
+    if (!allocator->spares || !CALL_DRIVER(failure, cuEventRecord, allocator->spares->idle, stream))
         return false;
 
     struct pending_free *pending = allocator->spares;
@@ -318,7 +309,7 @@ static void destroy_pending_frees(struct pending_free *pending, bool with_events
     for (struct pending_free *next; pending; pending = next) {
         next = pending->next;
         if (with_events)
-            driver.event_destroy(pending->idle);
+            driver.cuEventDestroy(pending->idle);
         free(pending);
     }
 }
@@ -328,15 +319,15 @@ void allocator_destroy(struct allocator *allocator)
     if (!allocator->heap)
         return;
     bool has_context = context_id(allocator->mapping) == allocator->context_id &&
-                       driver.context_push(allocator->mapping->context) == CUDA_SUCCESS;
+                       driver.cuCtxPushCurrent(allocator->mapping->context) == CUDA_SUCCESS;
     for (size_t i = 0; i < FREE_QUEUES; i++)
         destroy_pending_frees(allocator->queues[i].first, has_context);
     destroy_pending_frees(allocator->spares, has_context);
     if (has_context && allocator->barrier)
-        driver.event_destroy(allocator->barrier);
+        driver.cuEventDestroy(allocator->barrier);
     if (has_context && allocator->barrier_stream)
-        driver.stream_destroy(allocator->barrier_stream);
+        driver.cuStreamDestroy(allocator->barrier_stream);
     if (has_context)
-        driver.context_pop(&(CUcontext){0});
+        driver.cuCtxPopCurrent(&(CUcontext){0});
     heap_destroy(allocator->heap);
 }

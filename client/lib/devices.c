@@ -7,15 +7,15 @@
 static bool list_visible_devices(struct devices *devices, struct failure *failure)
 {
     int count;
-    if (!check_driver_result(driver.device_count(&count), "cuDeviceGetCount", failure))
+    if (!CALL_DRIVER(failure, cuDeviceGetCount, &count))
         return false;
 
     devices->count = 0;
     for (int ordinal = 0; ordinal < count && ordinal < MAX_GPUS; ordinal++) {
         CUdevice handle;
         CUuuid uuid;
-        if (!check_driver_result(driver.device_get(&handle, ordinal), "cuDeviceGet", failure) ||
-            !check_driver_result(driver.device_uuid(&uuid, handle), "cuDeviceGetUuid", failure))
+        if (!CALL_DRIVER(failure, cuDeviceGet, &handle, ordinal) ||
+            !CALL_DRIVER(failure, cuDeviceGetUuid, &uuid, handle))
             return false;
         devices->list[devices->count++] = (struct device){ordinal, handle, format_uuid(uuid.bytes)};
     }
@@ -27,7 +27,7 @@ static bool find_current_ordinal(const struct devices *devices, int *ordinal,
 {
     *ordinal = 0;
     CUdevice current;
-    CUresult result = driver.context_device(&current);
+    CUresult result = driver.cuCtxGetDevice(&current);
     /* A thread with no context is on device 0, as far as the CUDA runtime is concerned. */
     if (result == CUDA_ERROR_INVALID_CONTEXT)
         return true;

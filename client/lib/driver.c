@@ -31,7 +31,7 @@ bool check_driver_result(CUresult result, const char *call, struct failure *fail
     if (result == CUDA_SUCCESS)
         return true;
     const char *name;
-    if (driver.error_name(result, &name) != CUDA_SUCCESS)
+    if (driver.cuGetErrorName(result, &name) != CUDA_SUCCESS)
         name = "an unknown error";
     failure_set(failure, PB_ENUM(CODE, INTERNAL), "%s failed with %s (%d)", call, name, result);
     failure->cause = PB_ENUM(CAUSE, DRIVER);
@@ -61,10 +61,10 @@ static void load_driver(void)
     }
 
     loaded = true;
-#define LOOK_UP(field, symbol, type) driver.field = (type)find_function(library, symbol);
+#define LOOK_UP(name, suffix, version) driver.name = find_function(library, #name #suffix);
     DRIVER_CALLS(LOOK_UP)
 #undef LOOK_UP
-    driver.context_id = (PFN_cuCtxGetId_v12000)dlsym(library, "cuCtxGetId");
+    driver.cuCtxGetId = dlsym(library, "cuCtxGetId");
 }
 
 static bool fail_no_visible_card(struct failure *failure)
@@ -87,9 +87,9 @@ bool driver_start(struct failure *failure)
     }
 
     int count = 0;
-    CUresult result = driver.init(0);
+    CUresult result = driver.cuInit(0);
     if (result == CUDA_SUCCESS)
-        result = driver.device_count(&count);
+        result = driver.cuDeviceGetCount(&count);
     if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_INVALID_DEVICE ||
         (result == CUDA_SUCCESS && count == 0))
         return fail_no_visible_card(failure);

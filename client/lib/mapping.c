@@ -19,7 +19,7 @@ static bool retain_context(struct mapping *mapping, bool in_job, struct failure 
 {
     int64_t give_up_ms = monotonic_ms() + (in_job ? 0 : CONTEXT_TIMEOUT_MS);
     CUresult result;
-    while ((result = driver.primary_retain(&mapping->context, mapping->device)) ==
+    while ((result = driver.cuDevicePrimaryCtxRetain(&mapping->context, mapping->device)) ==
                CUDA_ERROR_OUT_OF_MEMORY &&
            monotonic_ms() < give_up_ms)
         poll(NULL, 0, CONTEXT_RETRY_MS);
@@ -54,15 +54,14 @@ static bool map_piece(struct mapping *mapping, int fd, CUdeviceptr at, uint64_t 
                       struct failure *failure)
 {
     CUmemGenericAllocationHandle handle;
-    if (!check_driver_result(driver.handle_import(&handle, (void *)(uintptr_t)fd,
-                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
-                             "cuMemImportFromShareableHandle", failure))
+    if (!CALL_DRIVER(failure, cuMemImportFromShareableHandle, &handle, (void *)(uintptr_t)fd,
+                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
         return false;
-    CUresult mapped = driver.map(at, bytes, 0, handle, 0);
+    CUresult mapped = driver.cuMemMap(at, bytes, 0, handle, 0);
     if (mapped == CUDA_SUCCESS)
         mapping->piece_bytes[mapping->pieces++] = bytes;
     /* From here the mapping alone keeps the memory. */
-    CUresult released = driver.handle_release(handle);
+    CUresult released = driver.cuMemRelease(handle);
     return check_driver_result(mapped, "cuMemMap", failure) &&
            check_driver_result(released, "cuMemRelease", failure);
 }
@@ -74,8 +73,7 @@ static bool map_descriptors(struct mapping *mapping, const struct channel *chann
     for (size_t i = 0; i < buffer->n_piece_bytes; i++)
         mapping->bytes += buffer->piece_bytes[i];
     CUdeviceptr at;
-    if (!check_driver_result(driver.address_reserve(&at, mapping->bytes, 0, 0, 0),
-                             "cuMemAddressReserve", failure))
+    if (!CALL_DRIVER(failure, cuMemAddressReserve, &at, mapping->bytes, 0, 0, 0))
         return false;
     mapping->ptr = at;
 
@@ -89,8 +87,7 @@ static bool map_descriptors(struct mapping *mapping, const struct channel *chann
 
     CUmemAccessDesc access = {.location = {CU_MEM_LOCATION_TYPE_DEVICE, mapping->device},
                               .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return ok && check_driver_result(driver.set_access(mapping->ptr, mapping->bytes, &access, 1),
-                                     "cuMemSetAccess", failure);
+    return ok && CALL_DRIVER(failure, cuMemSetAccess, mapping->ptr, mapping->bytes, &access, 1);
 }
 
 static bool open_classic_handle(struct mapping *mapping, const PB(Lease) *lease,
@@ -99,8 +96,7 @@ static bool open_classic_handle(struct mapping *mapping, const PB(Lease) *lease,
     CUipcMemHandle handle;
     memcpy(&handle, lease->buffer->ipc_handle.data, sizeof(handle));
     CUdeviceptr ptr;
-    if (!check_driver_result(driver.ipc_open(&ptr, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-                             "cuIpcOpenMemHandle", failure))
+    if (!CALL_DRIVER(failure, cuIpcOpenMemHandle, &ptr, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
         return false;
     mapping->ptr = ptr;
     mapping->bytes = lease->gpus[0]->bytes;
@@ -117,7 +113,7 @@ static bool context_is_gone(CUresult result)
 static bool close_classic_handle(const struct mapping *mapping, struct failure *failure)
 {
     /* A reset closes the handle with its context, and the new context does not know the pointer. */
-    CUresult result = driver.ipc_close(mapping->ptr);
+    CUresult result = driver.cuIpcCloseMemHandle(mapping->ptr);
     return context_is_gone(result) || result == CUDA_ERROR_INVALID_VALUE ||
            check_driver_result(result, "cuIpcCloseMemHandle", failure);
 }
@@ -126,13 +122,13 @@ static bool unmap_pieces(const struct mapping *mapping, struct failure *failure)
 {
     CUdeviceptr at = mapping->ptr;
     for (size_t i = 0; i < mapping->pieces; at += mapping->piece_bytes[i++]) {
-        CUresult result = driver.unmap(at, mapping->piece_bytes[i]);
+        CUresult result = driver.cuMemUnmap(at, mapping->piece_bytes[i]);
         if (result != CUDA_ERROR_DEINITIALIZED &&
             !check_driver_result(result, "cuMemUnmap", failure))
             return false;
     }
     /* A failure here leaks only addresses, not memory. */
-    driver.address_free(mapping->ptr, mapping->bytes);
+    driver.cuMemAddressFree(mapping->ptr, mapping->bytes);
     return true;
 }
 
@@ -162,8 +158,7 @@ bool mapping_open(struct mapping *mapping, const struct channel *channel, const 
     if (!retain_context(mapping, in_job, failure))
         return false;
 
-    bool ok =
-        check_driver_result(driver.context_push(mapping->context), "cuCtxPushCurrent", failure);
+    bool ok = CALL_DRIVER(failure, cuCtxPushCurrent, mapping->context);
     if (!ok)
         goto release_context;
     ok = mapping->handles == PB_ENUM(HANDLES, IPC)
@@ -171,22 +166,22 @@ bool mapping_open(struct mapping *mapping, const struct channel *channel, const 
              : map_descriptors(mapping, channel, lease, failure);
     if (!ok && mapping->ptr)
         unmap(mapping, &(struct failure){0});
-    driver.context_pop(&(CUcontext){0});
+    driver.cuCtxPopCurrent(&(CUcontext){0});
 
 release_context:
     if (!ok)
-        driver.primary_release(device);
+        driver.cuDevicePrimaryCtxRelease(device);
     return ok;
 }
 
 bool mapping_close(struct mapping *mapping, struct failure *failure)
 {
-    CUresult pushed = driver.context_push(mapping->context);
-    CUresult finished = pushed == CUDA_SUCCESS ? driver.context_synchronize() : pushed;
+    CUresult pushed = driver.cuCtxPushCurrent(mapping->context);
+    CUresult finished = pushed == CUDA_SUCCESS ? driver.cuCtxSynchronize() : pushed;
     bool unmapped = unmap(mapping, failure);
     if (pushed == CUDA_SUCCESS)
-        driver.context_pop(&(CUcontext){0});
-    driver.primary_release(mapping->device);
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+    driver.cuDevicePrimaryCtxRelease(mapping->device);
 
     return unmapped && (context_is_gone(finished) ||
                         check_driver_result(finished, "work queued on the device", failure));
