@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -47,6 +48,14 @@ bool unpack_reply(const uint8_t *bytes, size_t length, const ProtobufCMessageDes
                   void *response, struct failure *failure);
 
 int64_t monotonic_ms(void);
+
+/* A cancelled thread would leak its locks and leases. Returns the state to restore. */
+static inline int defer_thread_cancellation(void)
+{
+    int before;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    return before;
+}
 
 /* A NULL `path` means $GPUBROKER_SOCKET, or else the default. It fails if the path is too long. */
 bool channel_init(struct channel *channel, const char *path, struct failure *failure);

@@ -1,7 +1,7 @@
 add_library(lease_heap STATIC heap.c)
 
-add_library(gpulease SHARED allocator.c blocks.c buffers.c canceller.c descriptors.c devices.c
-    driver.c lease.c mapping.c open.c release.c request.c result.c wait.c)
+add_library(gpulease SHARED allocator.c blocks.c buffers.c descriptors.c devices.c driver.c lease.c
+    mapping.c release.c result.c wait.c)
 add_library(gpulease::gpulease ALIAS gpulease)
 target_include_directories(gpulease PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(gpulease PRIVATE lease_heap channel dep::cuda Threads::Threads ${CMAKE_DL_LIBS})

@@ -4,7 +4,6 @@
 
 #include "buffers.h"
 #include "result.h"
-#include "thread.h"
 
 static bool check_can_allocate(const gpulease *lease, struct failure *failure)
 {

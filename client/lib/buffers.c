@@ -104,3 +104,23 @@ bool buffers_remove_handle(gpulease *lease)
     pthread_mutex_unlock(&list_lock);
     return last;
 }
+
+void *gpulease_ptr(const gpulease *lease)
+{
+    return lease ? (void *)(uintptr_t)lease->mapping.ptr : NULL;
+}
+
+uint64_t gpulease_bytes(const gpulease *lease)
+{
+    return lease ? lease->mapping.bytes : 0;
+}
+
+int gpulease_device(const gpulease *lease)
+{
+    return lease ? lease->ordinal : -1;
+}
+
+uint64_t gpulease_id(const gpulease *lease)
+{
+    return lease ? lease->id : 0;
+}

@@ -1,19 +1,75 @@
-/* A lease from the request to the release. */
+/* The calls that acquire, open and release a lease. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "buffers.h"
+#include "client/channel/job_env.h"
+#include "proto/values/units.h"
 #include "release.h"
-#include "request.h"
 #include "result.h"
-#include "thread.h"
 #include "wait.h"
 
 /* A restart of the broker can lose a grant before it is mapped. It is then asked for again. */
 enum {
     MAX_TRIES = 3
 };
+
+/* Checks the caller's request, and copies it. */
+static bool read_request(const gpulease_request *given, gpulease_request *request,
+                         struct failure *failure)
+{
+    /* Every release so far has this size. When a field is added, accept the old size too. */
+    if (given->struct_size != sizeof(*request))
+        return FAIL_INVALID(
+            failure,
+            "the request's struct_size is %" PRIu32 ", and libgpulease " GPUBROKER_VERSION
+            " takes %zu: start from GPULEASE_REQUEST_INIT, or install the version that "
+            "the program was built with",
+            given->struct_size, sizeof(*request));
+    *request = *given;
+
+    if (request->bytes == 0)
+        return FAIL_INVALID(failure, "the request's bytes is 0: set it to the size that you need");
+    if (request->bytes > MAX_BYTES)
+        return FAIL_INVALID(failure,
+                            "the request's bytes is %" PRIu64
+                            ", which is over %s: check for a negative "
+                            "or overflowing size",
+                            request->bytes, format_size(MAX_BYTES).text);
+    if (request->wait_ms < GPULEASE_WAIT_FOREVER)
+        return FAIL_INVALID(failure,
+                            "the request's wait_ms is %" PRId64
+                            ": make it 0 or more, or GPULEASE_WAIT_FOREVER",
+                            request->wait_ms);
+    if (request->wait_ms > MAX_DURATION_MS)
+        request->wait_ms = GPULEASE_WAIT_FOREVER;
+
+    struct problem problem;
+    if (request->name && !check_text(request->name, MAX_NAME_BYTES, "the name", &problem))
+        return FAIL_INVALID(failure, "%s", problem.text);
+    return true;
+}
+
+/* The job that buffers are drawn from, or 0. */
+static bool read_job_id(uint64_t *job_id, struct failure *failure)
+{
+    *job_id = 0;
+    const char *text = getenv(LEASE_VARIABLE);
+    if (!text || !*text || !getenv(JOB_GPUS_VARIABLE))
+        return true;
+
+    int64_t id;
+    struct problem problem;
+    if (!parse_integer(text, 1, INT64_MAX, &id, &problem))
+        return FAIL_INVALID(failure,
+                            LEASE_VARIABLE
+                            " is %s, which is not a lease's id: leave it as `gpubroker "
+                            "run` sets it",
+                            quoted(text).text);
+    *job_id = (uint64_t)id;
+    return true;
+}
 
 /* Whether mapping failed because the broker that made the grant has gone since. */
 static bool grant_was_lost(struct channel *channel, const PB(Lease) *grant,
@@ -85,6 +141,99 @@ static gpulease *acquire(const gpulease_request *request, struct failure *failur
     return lease;
 }
 
+gpulease_result gpulease_acquire(const gpulease_request *request, gpulease **lease)
+{
+    struct failure failure;
+    if (lease)
+        *lease = NULL;
+    if (!request || !lease) {
+        failure_set(&failure, PB_ENUM(CODE, INVALID_ARGUMENT),
+                    "gpulease_acquire was given NULL for its %s: pass the address of one",
+                    request ? "lease" : "request");
+        return set_last_error(&failure);
+    }
+
+    int cancel_state = defer_thread_cancellation();
+    *lease = acquire(request, &failure);
+    pthread_setcancelstate(cancel_state, NULL);
+    return *lease ? GPULEASE_OK : set_last_error(&failure);
+}
+
+static gpulease *open_and_map(struct channel *channel, const PB(OpenRequest) *request,
+                              const struct devices *devices, struct failure *failure)
+{
+    PB(Lease) *grant = NULL;
+    if (!channel_call(channel, "Open", request, &grant, failure))
+        return NULL;
+    retry_pending_releases(grant->id);
+    gpulease *lease = buffers_add_handle(channel, grant, devices, request->job_id != 0, failure);
+    if (!lease)
+        release_at_broker(channel, grant->id, RELEASE_TIMEOUT_MS, &(struct failure){0});
+    pb_free(grant);
+    return lease;
+}
+
+static gpulease *open_buffer(PB(OpenRequest) *request, struct failure *failure)
+{
+    struct channel channel;
+    struct devices devices;
+    if (!channel_init(&channel, NULL, failure) || !driver_start(failure) ||
+        !read_job_id(&request->job_id, failure) ||
+        !list_allowed_devices(GPULEASE_ANY_DEVICE, &devices, failure))
+        return NULL;
+    buffers_lock_to_open();
+    gpulease *lease = open_and_map(&channel, request, &devices, failure);
+    buffers_unlock();
+    channel_close(&channel);
+    return lease;
+}
+
+static bool check_open_arguments(const PB(OpenRequest) *request, gpulease **lease,
+                                 struct failure *failure)
+{
+    struct problem problem;
+    if (!lease)
+        return FAIL_INVALID(failure,
+                            "the place for the lease is NULL: pass the address of a pointer");
+    if (!*request->name && request->lease_id == 0)
+        return FAIL_INVALID(failure,
+                            "there is no name or id to open: give one that `gpubroker status` "
+                            "shows");
+    return check_text(request->name, MAX_NAME_BYTES, "the name", &problem) ||
+           FAIL_INVALID(failure, "%s", problem.text);
+}
+
+static gpulease_result open_by(const char *name, uint64_t id, gpulease **lease)
+{
+    PB(OpenRequest) request = PB_INIT(OPEN_REQUEST);
+    request.name = (char *)(name ? name : "");
+    request.lease_id = id;
+    struct failure failure;
+    if (lease)
+        *lease = NULL;
+    if (!check_open_arguments(&request, lease, &failure) || !lease)
+        return set_last_error(&failure);
+
+    int cancel_state = defer_thread_cancellation();
+    *lease = open_buffer(&request, &failure);
+    pthread_setcancelstate(cancel_state, NULL);
+    if (*lease)
+        return GPULEASE_OK;
+    if (failure.code == PB_ENUM(CODE, NOT_FOUND))
+        return set_last_error_as(GPULEASE_NOT_FOUND, GPULEASE_CAUSE_OTHER, &failure);
+    return set_last_error(&failure);
+}
+
+gpulease_result gpulease_open(const char *name, gpulease **lease)
+{
+    return open_by(name, 0, lease);
+}
+
+gpulease_result gpulease_open_id(uint64_t id, gpulease **lease)
+{
+    return open_by(NULL, id, lease);
+}
+
 static bool unmap_and_release(gpulease *lease, struct failure *failure)
 {
     allocator_destroy(&lease->allocator);
@@ -106,24 +255,6 @@ static bool unmap_and_release(gpulease *lease, struct failure *failure)
     return ok;
 }
 
-gpulease_result gpulease_acquire(const gpulease_request *request, gpulease **lease)
-{
-    struct failure failure;
-    if (lease)
-        *lease = NULL;
-    if (!request || !lease) {
-        failure_set(&failure, PB_ENUM(CODE, INVALID_ARGUMENT),
-                    "gpulease_acquire was given NULL for its %s: pass the address of one",
-                    request ? "lease" : "request");
-        return set_last_error(&failure);
-    }
-
-    int cancel_state = defer_thread_cancellation();
-    *lease = acquire(request, &failure);
-    pthread_setcancelstate(cancel_state, NULL);
-    return *lease ? GPULEASE_OK : set_last_error(&failure);
-}
-
 gpulease_result gpulease_release(gpulease *lease)
 {
     if (!lease)
@@ -139,24 +270,4 @@ gpulease_result gpulease_release(gpulease *lease)
     if (last)
         free(lease);
     return ok ? GPULEASE_OK : set_last_error(&failure);
-}
-
-void *gpulease_ptr(const gpulease *lease)
-{
-    return lease ? (void *)(uintptr_t)lease->mapping.ptr : NULL;
-}
-
-uint64_t gpulease_bytes(const gpulease *lease)
-{
-    return lease ? lease->mapping.bytes : 0;
-}
-
-int gpulease_device(const gpulease *lease)
-{
-    return lease ? lease->ordinal : -1;
-}
-
-uint64_t gpulease_id(const gpulease *lease)
-{
-    return lease ? lease->id : 0;
 }

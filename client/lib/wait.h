@@ -1,4 +1,4 @@
-/* Asking the broker for a buffer, and reporting progress to the caller until it is granted. */
+/* Asking the broker for a buffer, and reporting progress until it is granted or cancelled. */
 #pragma once
 
 #include "devices.h"

@@ -1,7 +1,5 @@
 #include "connection.h"
 
-#include <pthread.h>
-
 #include "client/channel/broker_process.h"
 #include "proto/values/units.h"
 
@@ -31,8 +29,7 @@ void set_call_deadline(uint32_t ms)
 void *call_broker(const char *method, const void *request, struct failure *failure)
 {
     /* A thread cancelled while it waits for the answer would take the lock with it. */
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    int cancel_state = defer_thread_cancellation();
     int64_t start_ms = monotonic_ms();
     void *reply = NULL;
     if (channel_send(&channel, method, request, deadline_ms, failure))

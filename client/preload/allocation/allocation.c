@@ -1,7 +1,6 @@
 #include "allocation.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <sys/param.h>
 #include <time.h>
 
@@ -121,8 +120,7 @@ static void refuse_after_pause(const struct allocation *allocation, bool to_grow
 static void sleep_before_retry(int64_t waited_ms)
 {
     int64_t ms = MIN(MAX(waited_ms / 4, MIN_SLEEP_MS), MAX_SLEEP_MS);
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    int cancel_state = defer_thread_cancellation();
     nanosleep(&(struct timespec){.tv_nsec = ms * 1000000}, NULL);
     pthread_setcancelstate(cancel_state, NULL);
 }

@@ -1,6 +1,5 @@
 #include "notice.h"
 
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -21,8 +20,7 @@ __attribute__((format(printf, 1, 0))) static void write_line(const char *format,
     length = strlen(line);
     line[length++] = '\n';
 
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    int cancel_state = defer_thread_cancellation();
     ssize_t written __attribute__((unused)) = write(STDERR_FILENO, line, length);
     pthread_setcancelstate(cancel_state, NULL);
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "client/channel/channel.h"
 #include "client/channel/job_env.h"
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
@@ -112,8 +112,7 @@ bool lazy_await_lease(void)
     if (this_job()->gpu_count || !name || !*name || !names_a_device(getenv(VISIBLE_VARIABLE)))
         return true;
 
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    int cancel_state = defer_thread_cancellation();
     lock_accounts();
     unsigned mark = interrupt_watch();
     unlock_accounts();
