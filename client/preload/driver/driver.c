@@ -3,8 +3,6 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 
-#include "real_dlsym.h"
-
 enum library {
     LIBRARY_CUDA,
     LIBRARY_NVML,

@@ -3,6 +3,10 @@
 
 #include "calls.h"
 
+/* The C library's dlsym, which this library's own hides. Safe before a sanitizer is ready. */
+typedef void *dlsym_function(void *handle, const char *symbol);
+dlsym_function *real_dlsym(void);
+
 /*
  * NULL when the program has not loaded that library, or the library is too old to have the call.
  * The first use of a library takes the dynamic loader's lock, so it must not be made under ours.

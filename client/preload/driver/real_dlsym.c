@@ -1,7 +1,7 @@
 /* Built without sanitizers, like the dlsym hook that calls it. */
-#include "real_dlsym.h"
-
 #include <dlfcn.h>
+
+#include "driver.h"
 
 #ifdef __aarch64__
 #define FIRST_GLIBC "GLIBC_2.17"

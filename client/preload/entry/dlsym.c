@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 
 #include "client/preload/driver/driver.h"
-#include "client/preload/driver/real_dlsym.h"
 #include "client/preload/hooks/visible_devices.h"
 #include "hook_table.h"
 

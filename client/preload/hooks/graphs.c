@@ -1,4 +1,7 @@
 /* The hooks of graphs. Only a graph with allocation nodes takes memory. */
+#include <stdlib.h>
+#include <sys/param.h>
+
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
 #include "client/preload/allocation/allocation.h"
@@ -6,7 +9,12 @@
 #include "client/preload/driver/driver.h"
 #include "client/preload/tracking/graph_memory.h"
 #include "client/preload/tracking/target.h"
-#include "graph_footprint.h"
+
+/* What a graph's allocation nodes will take. */
+struct footprint {
+    int64_t bytes[MAX_LEASE_GPUS]; /* by the card's position in the job */
+    bool allocates;
+};
 
 /* An instantiated graph that has allocation nodes. */
 struct executable {
@@ -16,6 +24,92 @@ struct executable {
 };
 
 static struct table executables = TABLE_OF(struct executable);
+
+struct range {
+    uint64_t start, end;
+    int position;
+};
+
+struct ranges {
+    struct range *items;
+    size_t count;
+};
+
+static bool add_node_range(CUgraphNode node, struct ranges *ranges)
+{
+    CUDA_MEM_ALLOC_NODE_PARAMS params;
+    if (DRIVER(cuGraphMemAllocNodeGetParams, node, &params) != CUDA_SUCCESS)
+        return true;
+
+    struct target target = location_target(&params.poolProps.location);
+    if (!target.account)
+        return !refuse_if_unleased(&target);
+
+    struct range *items = reallocarray(ranges->items, ranges->count + 1, sizeof(*items));
+    if (items) {
+        uint64_t end = params.dptr + clamp_bytes(params.bytesize);
+        ranges->items = items;
+        items[ranges->count++] = (struct range){params.dptr / PAGE_BYTES * PAGE_BYTES,
+                                                roundup(end, PAGE_BYTES), target.account->position};
+    }
+    return true;
+}
+
+static bool collect_ranges(CUgraph graph, struct ranges *ranges)
+{
+    size_t count = 0;
+    if (DRIVER(cuGraphGetNodes, graph, NULL, &count) != CUDA_SUCCESS || !count)
+        return true;
+    CUgraphNode *nodes = calloc(count, sizeof(CUgraphNode));
+    if (!nodes || DRIVER(cuGraphGetNodes, graph, nodes, &count) != CUDA_SUCCESS)
+        count = 0;
+
+    bool allowed = true;
+    for (size_t i = 0; allowed && i < count; i++) {
+        CUgraphNodeType type;
+        CUgraph child;
+        if (DRIVER(cuGraphNodeGetType, nodes[i], &type) != CUDA_SUCCESS)
+            continue;
+        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+            allowed = add_node_range(nodes[i], ranges);
+        else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
+                 DRIVER(cuGraphChildGraphNodeGetGraph, nodes[i], &child) == CUDA_SUCCESS)
+            allowed = collect_ranges(child, ranges);
+    }
+    free(nodes);
+    return allowed;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    const struct range *left = a, *right = b;
+    return (left->start > right->start) - (left->start < right->start);
+}
+
+/*
+ * Nodes whose lifetimes do not overlap are given the same addresses, so addresses are counted. If a
+ * node allocates on a card that is not in the lease, prints why, and returns false.
+ */
+static bool measure_footprint(CUgraph graph, struct footprint *footprint)
+{
+    struct ranges ranges = {0};
+    bool allowed = !is_tracking() || collect_ranges(graph, &ranges);
+    *footprint = (struct footprint){.allocates = ranges.count > 0};
+    if (ranges.count)
+        qsort(ranges.items, ranges.count, sizeof(*ranges.items), compare_starts);
+
+    uint64_t counted_to = 0;
+    for (size_t i = 0; i < ranges.count; i++) {
+        const struct range *range = &ranges.items[i];
+        if (range->end > counted_to) {
+            footprint->bytes[range->position] +=
+                clamp_bytes(range->end - MAX(range->start, counted_to));
+            counted_to = range->end;
+        }
+    }
+    free(ranges.items);
+    return allowed;
+}
 
 CUresult cuDeviceGraphMemTrim(CUdevice device)
 {

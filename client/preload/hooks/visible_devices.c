@@ -48,7 +48,11 @@ static void set_leased_devices(void)
     set_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 }
 
-bool choose_visible_devices(void)
+/*
+ * Waits for a lazy job's lease, and sets CUDA_VISIBLE_DEVICES to the leased cards that the program
+ * means by it. False if there is no lease to be had.
+ */
+static bool choose_visible_devices(void)
 {
     if (!this_job()->gpu_count && !getenv(JOB_LAZY_VARIABLE))
         return true;
@@ -70,6 +74,16 @@ bool choose_visible_devices(void)
     unlock_accounts();
     free(copy);
     return leased;
+}
+
+CUresult cuInit(unsigned int Flags)
+{
+    if (!cuda_has_started() && !choose_visible_devices())
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = DRIVER(cuInit, Flags);
+    if (result == CUDA_SUCCESS && is_tracking())
+        note_cuda_started();
+    return result;
 }
 
 /* How many cards CUDA shows or will show, or -1 if that is not known. */

@@ -1,13 +1,7 @@
-/* Which cards CUDA shows this process, and PyTorch's count of them. */
+/* The hook of cuInit, which chooses the cards that CUDA shows, and PyTorch's count of them. */
 #pragma once
 
 #include <stdbool.h>
-
-/*
- * Before the driver's first cuInit: waits for a lazy job's lease, and sets CUDA_VISIBLE_DEVICES to
- * the leased cards that the program means by it. False if there is no lease to be had.
- */
-bool choose_visible_devices(void);
 
 /*
  * Until CUDA has started in it, PyTorch counts cards by itself, from NVML and from Python's copy of
