@@ -11,7 +11,6 @@
 #include "client/preload/base/interrupt.h"
 #include "client/preload/base/notice.h"
 #include "client/preload/driver/driver.h"
-#include "client/preload/tracking/graph_memory.h"
 #include "client/preload/tracking/pools.h"
 
 enum {
@@ -145,8 +144,7 @@ static void lock_and_restore(const struct allocation *allocation)
 
 static bool trim_and_draw(struct account *account, bool measure)
 {
-    pools_trim(account);
-    graph_memory_trim(account);
+    pools_recount(account, TRIM_ALL);
     end_broker_backoff();
     return account_draw(account, measure);
 }

@@ -9,7 +9,6 @@
 #include "client/preload/allocation/allocation.h"
 #include "client/preload/base/table.h"
 #include "client/preload/driver/driver.h"
-#include "client/preload/tracking/graph_memory.h"
 #include "client/preload/tracking/pools.h"
 
 /* A context from cuCtxCreate. Any other handle is a primary context, or a green part of one. */
@@ -41,8 +40,7 @@ struct block make_block(const struct target *target, enum block_kind kind, uint6
 static void forget_context(struct account *account, uint32_t number)
 {
     blocks_drop_context(account, number);
-    pools_recount(account);
-    graph_memory_recount(account);
+    pools_recount(account, TRIM_NOTHING);
     account_add_context(account, -1);
 }
 

@@ -7,8 +7,7 @@
 #include "client/preload/allocation/allocation.h"
 #include "client/preload/base/table.h"
 #include "client/preload/driver/driver.h"
-#include "client/preload/tracking/graph_memory.h"
-#include "client/preload/tracking/target.h"
+#include "client/preload/tracking/pools.h"
 
 /* What a graph's allocation nodes will take. */
 struct footprint {

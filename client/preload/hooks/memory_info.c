@@ -12,7 +12,6 @@
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
 #include "client/preload/driver/driver.h"
-#include "client/preload/tracking/graph_memory.h"
 #include "client/preload/tracking/pools.h"
 #include "contexts.h"
 
@@ -47,10 +46,8 @@ static int64_t growable_bytes(const struct account *account)
 static struct view refresh_view(struct account *account)
 {
     lock_accounts();
-    if (is_tracking()) {
-        pools_trim_to_thresholds(account);
-        graph_memory_recount(account);
-    }
+    if (is_tracking())
+        pools_recount(account, TRIM_TO_THRESHOLDS);
     account_refresh(account);
 
     /*

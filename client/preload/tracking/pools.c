@@ -8,6 +8,10 @@
 static struct pool *pools;
 static uint32_t last_number;
 
+atomic_bool any_graph_allocates;
+uint64_t graph_memory_epoch = 1;
+static int64_t graph_charged_bytes[MAX_LEASE_GPUS];
+
 int64_t pool_read_size(const struct pool *pool, CUmemPool_attribute attribute, int64_t otherwise)
 {
     cuuint64_t bytes;
@@ -82,23 +86,30 @@ void pool_trim_to(struct pool *pool, cuuint64_t keep_bytes)
     pool_charge(pool, pool_reserved_bytes(pool));
 }
 
-void pools_recount(struct account *account)
+void graph_memory_recount(struct account *account)
 {
-    for (struct pool *pool = pools; pool; pool = pool->next)
-        if (pool->target.account == account)
+    int64_t *charged = &graph_charged_bytes[account->position];
+    cuuint64_t reserved;
+    if (!any_graph_allocates ||
+        DRIVER_RELAXED(cuDeviceGetGraphMemAttribute, device_of(account),
+                       CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved) != CUDA_SUCCESS)
+        return;
+    graph_memory_epoch += clamp_bytes(reserved) < *charged;
+    account_add(account, USE_DEVICE, clamp_bytes(reserved) - *charged);
+    *charged = clamp_bytes(reserved);
+}
+
+void pools_recount(struct account *account, enum trim trim)
+{
+    for (struct pool *pool = pools; pool; pool = pool->next) {
+        if (pool->target.account != account)
+            continue;
+        if (trim == TRIM_NOTHING)
             pool_charge(pool, pool_reserved_bytes(pool));
-}
-
-void pools_trim(struct account *account)
-{
-    for (struct pool *pool = pools; pool; pool = pool->next)
-        if (pool->target.account == account)
-            pool_trim_to(pool, 0);
-}
-
-void pools_trim_to_thresholds(struct account *account)
-{
-    for (struct pool *pool = pools; pool; pool = pool->next)
-        if (pool->target.account == account)
-            pool_trim_to(pool, pool->threshold);
+        else
+            pool_trim_to(pool, trim == TRIM_ALL ? 0 : pool->threshold);
+    }
+    if (trim == TRIM_ALL && graph_charged_bytes[account->position])
+        DRIVER_RELAXED(cuDeviceGraphMemTrim, device_of(account));
+    graph_memory_recount(account);
 }

@@ -2,7 +2,10 @@
  * Stream-ordered pools. A pool is charged what it has reserved. By default it gives memory back at
  * any synchronize, where there is nothing to hook, so it is told to keep it until it is trimmed.
  *
- * These need the lock.
+ * Each device also has a pool for graphs with allocation nodes. A graph takes memory from it at its
+ * upload or launch, and it too keeps that memory until it is trimmed.
+ *
+ * The functions need the lock.
  */
 #pragma once
 
@@ -34,16 +37,22 @@ int64_t pool_reserved_bytes(const struct pool *pool);
 void pool_charge(struct pool *pool, int64_t bytes);
 void pool_trim_to(struct pool *pool, cuuint64_t keep_bytes);
 
-/* Charges each of the account's pools what it has reserved now. */
-void pools_recount(struct account *account);
-
-/* Returns all idle memory to the card. */
-void pools_trim(struct account *account);
-
-/*
- * Returns what the pools would have returned by themselves, at the thresholds that the program set.
- */
-void pools_trim_to_thresholds(struct account *account);
-
 /* Counts a block in (1) or out (-1). A destroyed pool keeps its memory until it has no blocks. */
 void pool_count_block(uint32_t number, int change);
+
+/* Set once a graph with allocation nodes is instantiated. Until then a launch takes no lock. */
+extern atomic_bool any_graph_allocates;
+
+/* Starts at 1, and rises whenever a device's graph memory shrinks. */
+extern uint64_t graph_memory_epoch;
+
+void graph_memory_recount(struct account *account);
+
+enum trim {
+    TRIM_NOTHING,
+    TRIM_TO_THRESHOLDS, /* that the program set, as the pools would have done by themselves */
+    TRIM_ALL,           /* idle memory, the graphs' too */
+};
+
+/* Returns memory to the card, and charges the account what its pools and graphs still reserve. */
+void pools_recount(struct account *account, enum trim trim);
