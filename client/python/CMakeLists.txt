@@ -4,6 +4,8 @@ add_library(gpulease-python MODULE
     native/dlpack.c native/frameworks.c native/lease_ref.c native/quantity.c native/status.c)
 target_link_libraries(gpulease-python PRIVATE gpulease channel dep::cuda Threads::Threads
     ${CMAKE_DL_LIBS})
+# ctypes and the frameworks find its functions by name, so most are in no header.
+target_compile_options(gpulease-python PRIVATE -Wno-missing-prototypes)
 # An RPATH, unlike a RUNPATH, also serves libgpulease's own search.
 target_link_options(gpulease-python PRIVATE LINKER:--disable-new-dtags LINKER:--exclude-libs,ALL)
 set_target_properties(gpulease-python PROPERTIES

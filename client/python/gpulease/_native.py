@@ -50,27 +50,8 @@ class Request(ctypes.Structure):
     )
 
 
-def _fields(strings: str, numbers: str) -> list[tuple[str, Any]]:
-    """For the structs of native/status.c, which have their strings before their numbers."""
-    return [(name, c_char_p) for name in strings.split()] + [
-        (name, c_uint64) for name in numbers.split()
-    ]
-
-
-class Status(ctypes.Structure):
-    _fields_ = (("reply", c_void_p), *_fields("host", "gpu_count granted_count waiting_count"))
-
-
-class GpuRow(ctypes.Structure):
-    _fields_ = _fields("uuid model", "index total_bytes leased_bytes outside_bytes available_bytes")
-
-
-class LeaseRow(ctypes.Structure):
-    _fields_ = _fields("user name kind reason", "id position share_count")
-
-
-class ShareRow(ctypes.Structure):
-    _fields_ = _fields("", "index bytes used_bytes")
+class StatusField(ctypes.Structure):
+    _fields_ = (("text", c_char_p), ("number", c_uint64), ("messages", POINTER(c_void_p)))
 
 
 def _declare(name: str, result: Any, *arguments: Any) -> None:
@@ -94,11 +75,9 @@ _declare("lease_ref_create", c_void_p)
 _declare("lease_ref_add", None, c_void_p)
 _declare("lease_ref_drop", c_int, c_void_p)
 _declare("read_quantity", c_char_p, c_char_p, c_bool, POINTER(c_int64))
-_declare("status_fetch", c_char_p, POINTER(Status))
-_declare("status_free", None, POINTER(Status))
-_declare("status_gpu", GpuRow, POINTER(Status), c_int)
-_declare("status_lease", LeaseRow, POINTER(Status), c_bool, c_int)
-_declare("status_share", ShareRow, POINTER(Status), c_int, c_int)
+_declare("status_fetch", c_char_p, POINTER(c_void_p))
+_declare("status_free", None, c_void_p)
+_declare("status_field", StatusField, c_void_p, c_char_p)
 _declare("dlpack_start", None, c_void_p, c_void_p)
 _declare("dlpack_name", c_void_p, c_bool)
 _declare("dlpack_export", c_void_p, c_void_p, c_bool, c_void_p, c_int, c_int, c_int, c_void_p)

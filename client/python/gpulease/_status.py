@@ -1,8 +1,8 @@
 """Who has the cards."""
 
-from typing import Any, TypedDict
+import ctypes
+from typing import Any, TypedDict, get_args
 
-from . import _native
 from ._errors import NoBroker
 from ._native import lib
 
@@ -46,33 +46,29 @@ class Status(TypedDict):
     queue: list[Waiting]
 
 
-def _to_dict(shape: type, row: object, **lists: list[Any]) -> Any:
-    """Each key of `shape` that is not among `lists` is the field of `row` with that name."""
-    values = {key: getattr(row, key) for key in shape.__annotations__ if key not in lists}
-    return {
-        key: value.decode(errors="replace") if isinstance(value, bytes) else value
-        for key, value in (values | lists).items()
-    }
+def _read_field(message: object, name: str, annotation: Any) -> Any:
+    field = lib.status_field(message, name.encode())
+    if annotation is int:
+        return field.number
+    if annotation is str:
+        return field.text.decode(errors="replace")
+    (shape,) = get_args(annotation)
+    return [_read_message(field.messages[i], shape) for i in range(field.number)]
 
 
-def _read_granted(reply: _native.Status, number: int) -> Any:
-    row = lib.status_lease(reply, False, number)
-    shares = [_to_dict(Share, lib.status_share(reply, number, i)) for i in range(row.share_count)]
-    return _to_dict(Granted, row, gpus=shares)
+def _read_message(message: object, shape: type) -> Any:
+    """Each key of `shape` is the name of a field in broker.proto."""
+    keys = shape.__annotations__.items()
+    return {name: _read_field(message, name, annotation) for name, annotation in keys}
 
 
 def status() -> Status:
     """The main keys of `gpubroker status --json`. It does not start CUDA."""
-    reply = _native.Status()
+    reply = ctypes.c_void_p()
     if problem := lib.status_fetch(reply):
         raise NoBroker(problem.decode(errors="replace"))
     try:
-        gpus = [_to_dict(Gpu, lib.status_gpu(reply, i)) for i in range(reply.gpu_count)]
-        leases = [_read_granted(reply, i) for i in range(reply.granted_count)]
-        queue = [
-            _to_dict(Waiting, lib.status_lease(reply, True, i)) for i in range(reply.waiting_count)
-        ]
-        found: Status = _to_dict(Status, reply, gpus=gpus, leases=leases, queue=queue)
+        found: Status = _read_message(reply, Status)
         return found
     finally:
         lib.status_free(reply)

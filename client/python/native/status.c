@@ -1,77 +1,59 @@
-/* The broker's status, as structs that _native.py declares too. Their strings last until it is
- * freed. */
+/* The broker's status, a field at a time. _status.py names the fields that it wants. */
 #include "client/channel/channel.h"
 #include "lease_ref.h"
 
-struct status {
-    PB(GetStatusReply) *reply;
-    const char *host;
-    uint64_t gpu_count, granted_count, waiting_count;
-};
-
-struct gpu_row {
-    const char *uuid, *model;
-    uint64_t index, total_bytes, leased_bytes, outside_bytes, available_bytes;
-};
-
-struct lease_row {
-    const char *user, *name, *kind, *reason;
-    uint64_t id, position, share_count;
-};
-
-struct share_row {
-    uint64_t index, bytes, used_bytes;
+/* A string, a number, or a list of `number` messages. It lasts until the reply is freed. */
+struct field {
+    const char *text;
+    uint64_t number;
+    const ProtobufCMessage *const *messages;
 };
 
 /* Returns NULL, or why it failed. */
-EXPORTED const char *status_fetch(struct status *status);
-EXPORTED void status_free(const struct status *status);
-EXPORTED struct gpu_row status_gpu(const struct status *status, int i);
-EXPORTED struct lease_row status_lease(const struct status *status, bool waiting, int i);
-EXPORTED struct share_row status_share(const struct status *status, int granted_lease, int i);
-
-const char *status_fetch(struct status *status)
+EXPORTED const char *status_fetch(PB(GetStatusReply) **reply)
 {
     static _Thread_local struct failure failure;
     struct channel channel;
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    PB(GetStatusReply) *reply = NULL;
     bool ok = channel_init(&channel, NULL, &failure) &&
-              channel_call(&channel, "GetStatus", &request, &reply, &failure);
+              channel_call(&channel, "GetStatus", &request, reply, &failure);
     channel_close(&channel);
-    if (!ok)
-        return failure.problem.text;
-    *status = (struct status){reply, reply->host, reply->n_gpus, reply->n_leases, reply->n_queue};
-    return NULL;
+    return ok ? NULL : failure.problem.text;
 }
 
-void status_free(const struct status *status)
+EXPORTED void status_free(PB(GetStatusReply) *reply)
 {
-    pb_free(status->reply);
+    pb_free(reply);
 }
 
-struct gpu_row status_gpu(const struct status *status, int i)
+static const char *describe_kind(PB(Kind) kind)
 {
-    const PB(Gpu) *gpu = status->reply->gpus[i];
-    return (struct gpu_row){gpu->uuid,           gpu->model,        gpu->index,
-                            gpu->total_bytes,    gpu->leased_bytes, gpu->outside_bytes,
-                            gpu->available_bytes};
+    return kind == PB_ENUM(KIND, BUFFER)        ? "buffer"
+           : kind == PB_ENUM(KIND, JOB)         ? "job"
+           : kind == PB_ENUM(KIND, RESERVATION) ? "reservation"
+                                                : "unknown";
 }
 
-struct lease_row status_lease(const struct status *status, bool waiting, int i)
+/* `name` is a field of the message: a list of messages, a string, an unsigned, a Kind or a Reason.
+ */
+EXPORTED struct field status_field(const ProtobufCMessage *message, const char *name)
 {
-    const PB(Lease) *lease = (waiting ? status->reply->queue : status->reply->leases)[i];
-    const char *kind = lease->kind == PB_ENUM(KIND, BUFFER)        ? "buffer"
-                       : lease->kind == PB_ENUM(KIND, JOB)         ? "job"
-                       : lease->kind == PB_ENUM(KIND, RESERVATION) ? "reservation"
-                                                                   : "unknown";
-    const char *reason = lease->reason ? lease->reason->message : "";
-    return (struct lease_row){lease->user, lease->name,     kind,         reason,
-                              lease->id,   lease->position, lease->n_gpus};
-}
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+    const void *value = (const char *)message + field->offset;
+    const void *count = (const char *)message + field->quantifier_offset;
 
-struct share_row status_share(const struct status *status, int granted_lease, int i)
-{
-    const PB(Share) *share = status->reply->leases[granted_lease]->gpus[i];
-    return (struct share_row){share->index, share->bytes, share->used_bytes};
+    if (field->label == PROTOBUF_C_LABEL_REPEATED)
+        return (struct field){.number = *(const size_t *)count, .messages = *(void *const *)value};
+    if (field->descriptor == &gpubroker__v1__kind__descriptor)
+        return (struct field){.text = describe_kind(*(const PB(Kind) *)value)};
+    if (field->descriptor == &gpubroker__v1__reason__descriptor) {
+        const PB(Reason) *reason = *(void *const *)value;
+        return (struct field){.text = reason ? reason->message : ""};
+    }
+    if (field->type == PROTOBUF_C_TYPE_STRING)
+        return (struct field){.text = *(char *const *)value};
+    if (field->type == PROTOBUF_C_TYPE_UINT32)
+        return (struct field){.number = *(const uint32_t *)value};
+    return (struct field){.number = *(const uint64_t *)value};
 }
