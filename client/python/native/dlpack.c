@@ -37,21 +37,14 @@ struct managed {
 static int (*capsule_is_valid)(void *capsule, const char *name);
 static void *(*capsule_pointer)(void *capsule, const char *name);
 
-EXPORTED void dlpack_start(void *is_valid, void *pointer);
-EXPORTED const char *dlpack_name(bool versioned);
-EXPORTED struct managed *dlpack_export(struct lease_ref *ref, bool versioned, void *data,
-                                       int type_code, int type_bits, int dimensions,
-                                       const int64_t *shape);
-EXPORTED void dlpack_destroy_capsule(void *capsule);
-
-void dlpack_start(void *is_valid, void *pointer)
+EXPORTED void dlpack_start(void *is_valid, void *pointer)
 {
     capsule_is_valid = is_valid;
     capsule_pointer = pointer;
 }
 
 /* A capsule keeps the address of its name, so that must not be a Python string's. */
-const char *dlpack_name(bool versioned)
+EXPORTED const char *dlpack_name(bool versioned)
 {
     return versioned ? "dltensor_versioned" : "dltensor";
 }
@@ -62,8 +55,9 @@ static void delete_export(struct managed *managed)
     free(managed);
 }
 
-struct managed *dlpack_export(struct lease_ref *ref, bool versioned, void *data, int type_code,
-                              int type_bits, int dimensions, const int64_t *shape)
+EXPORTED struct managed *dlpack_export(struct lease_ref *ref, bool versioned, void *data,
+                                       int type_code, int type_bits, int dimensions,
+                                       const int64_t *shape)
 {
     enum {
         DEVICE_CUDA = 2
@@ -97,7 +91,7 @@ struct managed *dlpack_export(struct lease_ref *ref, bool versioned, void *data,
 }
 
 /* A capsule that a consumer has taken over has been renamed, and is left alone. */
-void dlpack_destroy_capsule(void *capsule)
+EXPORTED void dlpack_destroy_capsule(void *capsule)
 {
     for (int versioned = 0; versioned <= 1; versioned++)
         if (capsule_is_valid(capsule, dlpack_name(versioned)))

@@ -44,15 +44,12 @@ static void wait_for_device(int ordinal)
     dlclose(driver);
 }
 
-EXPORTED void *alloc_on_default_stream(void *ref, size_t bytes, int device);
-EXPORTED void free_when_idle(void *ref, void *block, int device);
-
-void *alloc_on_default_stream(void *ref, size_t bytes, int device)
+EXPORTED void *alloc_on_default_stream(void *ref, size_t bytes, int device)
 {
     return alloc_block(ref, bytes, device, NULL);
 }
 
-void free_when_idle(void *ref, void *block, int device)
+EXPORTED void free_when_idle(void *ref, void *block, int device)
 {
     wait_for_device(device);
     free_block(ref, block, NULL);
@@ -73,21 +70,7 @@ static struct slot {
 } slots[SLOTS];
 
 /* The slot's number, or -1 if all are taken. */
-EXPORTED int torch_open_slot(struct lease_ref *ref);
-
-/* Drops one of the slot's users. False while it has others, such as blocks. */
-EXPORTED bool torch_close_slot(int number);
-
-/* Has `function` called when a lease is full, and the allocation tried again if it freed memory. */
-EXPORTED void torch_on_full_lease(void (*function)(void));
-
-/*
- * Has this thread's segments for `stream` be pins: addresses with no device memory behind them.
- * PyTorch keeps each segment to one stream, so no tensor is put there if that stream runs nothing.
- */
-EXPORTED void torch_use_for_pins(void *stream);
-
-int torch_open_slot(struct lease_ref *ref)
+EXPORTED int torch_open_slot(struct lease_ref *ref)
 {
     int number = SLOTS - 1;
     pthread_mutex_lock(&lock);
@@ -101,7 +84,8 @@ int torch_open_slot(struct lease_ref *ref)
     return number;
 }
 
-bool torch_close_slot(int number)
+/* Drops one of the slot's users. False while it has others, such as blocks. */
+EXPORTED bool torch_close_slot(int number)
 {
     struct slot *slot = &slots[number];
     pthread_mutex_lock(&lock);
@@ -117,12 +101,17 @@ bool torch_close_slot(int number)
 static void (*_Atomic on_full_lease)(void);
 static _Thread_local void *pin_stream;
 
-void torch_on_full_lease(void (*function)(void))
+/* Has `function` called when a lease is full, and the allocation tried again if it freed memory. */
+EXPORTED void torch_on_full_lease(void (*function)(void))
 {
     on_full_lease = function;
 }
 
-void torch_use_for_pins(void *stream)
+/*
+ * Has this thread's segments for `stream` be pins: addresses with no device memory behind them.
+ * PyTorch keeps each segment to one stream, so no tensor is put there if that stream runs nothing.
+ */
+EXPORTED void torch_use_for_pins(void *stream)
 {
     pin_stream = stream;
 }
@@ -167,17 +156,15 @@ static void torch_free(int number, void *block, void *stream)
     torch_close_slot(number);
 }
 
-#define TORCH_PAIR(number)                                                                  \
-    EXPORTED void *torch_alloc_##number(size_t bytes, int device, void *stream);            \
-    EXPORTED void torch_free_##number(void *block, size_t bytes, int device, void *stream); \
-    void *torch_alloc_##number(size_t bytes, int device, void *stream)                      \
-    {                                                                                       \
-        return torch_alloc(number, bytes, device, stream);                                  \
-    }                                                                                       \
-    void torch_free_##number(void *block, size_t bytes, int device, void *stream)           \
-    {                                                                                       \
-        (void)bytes, (void)device;                                                          \
-        torch_free(number, block, stream);                                                  \
+#define TORCH_PAIR(number)                                                                 \
+    EXPORTED void *torch_alloc_##number(size_t bytes, int device, void *stream)            \
+    {                                                                                      \
+        return torch_alloc(number, bytes, device, stream);                                 \
+    }                                                                                      \
+    EXPORTED void torch_free_##number(void *block, size_t bytes, int device, void *stream) \
+    {                                                                                      \
+        (void)bytes, (void)device;                                                         \
+        torch_free(number, block, stream);                                                 \
     }
 
 /* clang-format off */

@@ -5,10 +5,8 @@
 #include "proto/values/units.h"
 
 /* Returns NULL, or why the text cannot be read. */
-EXPORTED const char *read_quantity(const char *text, bool is_time, int64_t *value);
-
-const char *read_quantity(const char *text, bool is_time, int64_t *value)
+EXPORTED const char *read_quantity(const char *text, bool is_time, int64_t *value)
 {
-    static __thread struct problem problem;
+    static _Thread_local struct problem problem;
     return (is_time ? parse_duration : parse_size)(text, value, &problem) ? NULL : problem.text;
 }
