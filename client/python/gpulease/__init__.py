@@ -26,12 +26,11 @@ from ._errors import (
     TimedOut,
     TooLarge,
 )
-from ._frameworks import use_in_cupy, use_in_numba
+from ._frameworks import use_in_cupy, use_in_numba, use_in_torch
 from ._lease import Lease, acquire
 from ._lease import open as open
 from ._progress import Progress
 from ._status import Status, status
-from ._torch import use_in_torch
 from ._view import View
 
 # Without `open`, which would hide the built-in.

@@ -1,33 +1,31 @@
-"""Having CuPy or Numba allocate in a lease. Each is imported only when it is asked for."""
+"""Having PyTorch, CuPy or Numba allocate in a lease. Each is imported only when it is asked for."""
 
-import ctypes
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
-from ._errors import Error, check
+from ._errors import Error
 from ._lease import Lease
-from ._lease_ref import LeaseRef
 from ._native import address_of, lib
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 
 
-def ref_for_blocks(lease: Lease) -> LeaseRef:
-    """Fails now, with the reason, for a lease that a framework would only find to be full."""
-    ref = LeaseRef(lease._held())
-    try:
-        check(lib.gpulease_alloc(ref.lease, 0, None, ctypes.c_void_p()))
-    except Error:
-        ref.drop()
-        raise
-    return ref
+@contextlib.contextmanager
+def use_in_torch(lease: Lease) -> Iterator[None]:
+    """Within the block, this thread's new tensors and gradients are in the lease, on its device."""
+    from . import _torch
+
+    with _torch.use(lease):
+        yield
 
 
 def use_in_cupy(lease: Lease) -> None:
     """Until the lease is released, CuPy allocates in it, on its device."""
     import cupy
 
-    ref = ref_for_blocks(lease)
+    ref = lease._ref_for_blocks()
     functions = address_of(lib.alloc_on_default_stream), address_of(lib.free_when_idle)
     allocator = cupy.cuda.CFunctionAllocator(ref.address, *functions, ref)
     device = lease.device
@@ -56,7 +54,7 @@ def use_in_cupy(lease: Lease) -> None:
 
 def use_in_numba(lease: Lease) -> None:
     """Until the lease is released, Numba allocates in it. Call it before Numba uses CUDA."""
-    ref = ref_for_blocks(lease)
+    ref = lease._ref_for_blocks()
     from . import _numba
 
     _numba.use(lease.device, ref)

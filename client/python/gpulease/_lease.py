@@ -44,6 +44,11 @@ class Lease:
             raise Invalid(f"lease {self.id} has been released: acquire another")
         return self._ref
 
+    def _ref_for_blocks(self) -> LeaseRef:
+        """Fails now, with the reason, for a lease that a framework would only find to be full."""
+        check(lib.gpulease_alloc(self._held().lease, 0, None, ctypes.c_void_p()))
+        return LeaseRef(self._held())
+
     def release(self) -> None:
         """Turns its allocators off. The memory goes back once no view or array uses it."""
         ref, self._ref, self._torch_pools = self._ref, None, None

@@ -14,8 +14,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from ._errors import Error, Invalid
-from ._frameworks import ref_for_blocks
 from ._lease import Lease
 from ._native import PATH, lib
 
@@ -26,8 +27,6 @@ _kept_pools: list[Any] = []
 @functools.cache
 def _allocator(slot: int) -> Any:
     """Kept for ever: PyTorch frees through it after its pool has gone."""
-    import torch
-
     return torch.cuda.memory.CUDAPluggableAllocator(
         PATH, f"torch_alloc_{slot}", f"torch_free_{slot}"
     )
@@ -35,16 +34,12 @@ def _allocator(slot: int) -> Any:
 
 def _can_retire_pools() -> bool:
     """Until PyTorch took allocators written in Python, it called ours under a lock of its own."""
-    import torch
-
     return hasattr(torch.cuda.MemPool, "from_py_allocator")
 
 
 @functools.cache
 def _private_stream(device: int) -> int:
     """torch.cuda.Stream hands out the same few again and again."""
-    import torch
-
     stream = ctypes.c_void_p()
     with torch.cuda.device(device):
         torch.cuda.check_error(torch.cuda.cudart().cudaStreamCreate(ctypes.addressof(stream)))
@@ -55,8 +50,6 @@ class _Pool:
     """PyTorch lets only one `with` block at a time use a pool."""
 
     def __init__(self, slot: int, device: int) -> None:
-        import torch
-
         self.device = device
         self.held = torch.cuda.MemPool(_allocator(slot).allocator())
         self.id = self.held.id
@@ -66,8 +59,6 @@ class _Pool:
             _kept_pools.append(self.held)
 
     def enter(self) -> None:
-        import torch
-
         self.routing = torch.cuda.use_mem_pool(self.held, self.device)
         self.routing.__enter__()
         if _can_retire_pools() and not self.pin:
@@ -77,8 +68,6 @@ class _Pool:
             self.pin = torch.cuda.caching_allocator_alloc(1, self.device, stream)
 
     def leave(self) -> None:
-        import torch
-
         if self.held is None:
             torch._C._cuda_endAllocateToPool(self.device, self.id)
             self.close()
@@ -88,16 +77,12 @@ class _Pool:
 
     def retire(self) -> None:
         """For a pool that a `with` block is using."""
-        import torch
-
         if self.held is not None:
             torch._C._cuda_releasePool(self.device, self.id)
             self.routing = self.held = None
 
     def close(self) -> None:
         """For a pool that no `with` block is using."""
-        import torch
-
         if self.pin:
             torch.cuda.caching_allocator_delete(self.pin)
         self.held = None
@@ -109,8 +94,6 @@ def _close_all(pools: list[_Pool]) -> None:
 
 
 def _close_slot(slot: int, idle_pools: list[_Pool]) -> None:
-    import torch
-
     _close_all(idle_pools)
     if not lib.torch_close_slot(slot):
         # Besides the program's tensors, what is left can be cuBLAS's, which would stay for ever.
@@ -122,7 +105,7 @@ class _Pools:
     """The pools of one lease."""
 
     def __init__(self, lease: Lease) -> None:
-        ref = ref_for_blocks(lease)
+        ref = lease._ref_for_blocks()
         self.device = lease.device
         self.slot: int = lib.torch_open_slot(ref.address)
         ref.drop()
@@ -150,8 +133,6 @@ class _Pools:
                 self.idle.append(pool)
 
     def give_up_cache(self) -> None:
-        import torch
-
         with self.lock:
             _close_all(self.idle)
             for pool in self.in_use:
@@ -169,8 +150,6 @@ _open = _OpenBlocks()
 
 def _make_room() -> None:
     """Called from within an allocation, which is then tried again."""
-    import torch
-
     if _open.stack and not torch.cuda.is_current_stream_capturing():
         _open.stack[-1].give_up_cache()
 
@@ -179,10 +158,7 @@ _on_full_lease = ctypes.CFUNCTYPE(None)(_make_room)
 
 
 @contextlib.contextmanager
-def use_in_torch(lease: Lease) -> Iterator[None]:
-    """Within the block, this thread's new tensors and gradients are in the lease, on its device."""
-    import torch
-
+def use(lease: Lease) -> Iterator[None]:
     if torch.cuda.get_allocator_backend() != "native":
         raise Invalid(
             "PyTorch would allocate outside the lease, since only its native allocator has pools: "
