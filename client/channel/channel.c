@@ -96,9 +96,7 @@ static bool fail_lost_connection(struct channel *channel, struct failure *failur
 static bool send_all(int fd, const uint8_t *bytes, size_t length)
 {
     while (length > 0) {
-        ssize_t sent = send(fd, bytes, length, MSG_NOSIGNAL);
-        if (sent < 0 && errno == EINTR)
-            continue;
+        ssize_t sent = TEMP_FAILURE_RETRY(send(fd, bytes, length, MSG_NOSIGNAL));
         if (sent < 0)
             return false;
         bytes += sent;

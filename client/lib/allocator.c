@@ -125,9 +125,13 @@ static bool reclaim_behind_barrier(struct allocator *allocator, struct free_queu
     return true;
 }
 
-static bool fail_no_space(const struct allocator *allocator, uint64_t bytes, const char *remark,
+static bool fail_no_space(const struct allocator *allocator, uint64_t bytes, bool captured,
                           struct failure *failure)
 {
+    const char *remark = captured
+                             ? ", but in pieces or with work queued on it, for which a capture "
+                               "cannot wait: synchronise before the capture"
+                             : ", but in smaller pieces, so free some blocks, or lease more";
     int64_t limit = (int64_t)allocator->mapping->bytes;
     int64_t available = limit - (int64_t)allocator->allocated_bytes;
     failure_set(failure, PB_ENUM(CODE, RESOURCE_EXHAUSTED),
@@ -138,16 +142,6 @@ static bool fail_no_space(const struct allocator *allocator, uint64_t bytes, con
     failure->limit = limit;
     failure->available = available;
     return false;
-}
-
-static bool fail_no_space_for_capture(const struct allocator *allocator, uint64_t bytes,
-                                      struct failure *failure)
-{
-    return fail_no_space(
-        allocator, bytes,
-        ", but in pieces or with work queued on it, for which a capture cannot wait: "
-        "synchronise before the capture",
-        failure);
 }
 
 static struct block *alloc_block(struct allocator *allocator, uint64_t bytes, CUstream stream,
@@ -172,11 +166,8 @@ static struct block *alloc_block(struct allocator *allocator, uint64_t bytes, CU
 
     if (result == HEAP_NO_HOST_MEMORY)
         fail_no_host_memory(failure);
-    else if (result == HEAP_FULL && captured)
-        fail_no_space_for_capture(allocator, bytes, failure);
     else if (result == HEAP_FULL)
-        fail_no_space(allocator, bytes,
-                      ", but in smaller pieces, so free some blocks, or lease more", failure);
+        fail_no_space(allocator, bytes, captured, failure);
     return block;
 }
 
@@ -188,7 +179,7 @@ static bool wait_for_barrier(struct allocator *allocator, uint64_t bytes, CUstre
     if (!allocator->barrier_pending)
         return true;
     if (captured)
-        return fail_no_space_for_capture(allocator, bytes, failure);
+        return fail_no_space(allocator, bytes, true, failure);
     return CALL_DRIVER(failure, cuStreamWaitEvent, stream, allocator->barrier, 0);
 }
 

@@ -159,16 +159,14 @@ bool mapping_open(struct mapping *mapping, const struct channel *channel, const 
         return false;
 
     bool ok = CALL_DRIVER(failure, cuCtxPushCurrent, mapping->context);
-    if (!ok)
-        goto release_context;
-    ok = mapping->handles == PB_ENUM(HANDLES, IPC)
-             ? open_classic_handle(mapping, lease, failure)
-             : map_descriptors(mapping, channel, lease, failure);
-    if (!ok && mapping->ptr)
-        unmap(mapping, &(struct failure){0});
-    driver.cuCtxPopCurrent(&(CUcontext){0});
-
-release_context:
+    if (ok) {
+        ok = mapping->handles == PB_ENUM(HANDLES, IPC)
+                 ? open_classic_handle(mapping, lease, failure)
+                 : map_descriptors(mapping, channel, lease, failure);
+        if (!ok && mapping->ptr)
+            unmap(mapping, &(struct failure){0});
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+    }
     if (!ok)
         driver.cuDevicePrimaryCtxRelease(device);
     return ok;

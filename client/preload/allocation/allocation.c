@@ -54,11 +54,6 @@ static struct text describe_allocation(const struct allocation *allocation)
                        format_size_up(wanted_bytes(allocation)).text);
 }
 
-static void record_refusal(const struct allocation *allocation, enum topic topic, const char *line)
-{
-    refusal_begin(allocation->account, wanted_bytes(allocation), topic, line);
-}
-
 /* When no pause could help, or the caller is expected to empty its cache and retry. */
 static void refuse_without_pause(const struct allocation *allocation)
 {
@@ -80,9 +75,9 @@ static void refuse_without_pause(const struct allocation *allocation)
                            describe_allocation(allocation).text,
                            format_size(account->lease_bytes).text, account->gpu->index,
                            format_size(MAX(remaining_bytes, 0)).text);
-    record_refusal(allocation,
-                   account->cause == PB_ENUM(CAUSE, DEADLOCK) ? TOPIC_DEADLOCK : TOPIC_PAST_LEASE,
-                   line.text);
+    refusal_begin(allocation->account, wanted_bytes(allocation),
+                  account->cause == PB_ENUM(CAUSE, DEADLOCK) ? TOPIC_DEADLOCK : TOPIC_PAST_LEASE,
+                  line.text);
 }
 
 static bool follows_failed_pause(void)
@@ -110,8 +105,9 @@ static void refuse_after_pause(const struct allocation *allocation, bool to_grow
             *account->remark.text ? ": " : "", account->remark.text);
 
     /* A user who pressed Ctrl-C needs no explanation. */
-    record_refusal(allocation, to_grow ? TOPIC_PAUSE_OVER : TOPIC_STARVED,
-                   failed_pause.interrupted ? "" : line.text);
+    refusal_begin(allocation->account, wanted_bytes(allocation),
+                  to_grow ? TOPIC_PAUSE_OVER : TOPIC_STARVED,
+                  failed_pause.interrupted ? "" : line.text);
     failed_pause.window_ends_ms = monotonic_ms() + RETRY_WINDOW_MS;
 }
 

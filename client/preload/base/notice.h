@@ -14,10 +14,11 @@ enum topic {
     TOPIC_BROKER,
     TOPIC_BROKER_PROCESS,
     TOPIC_COUNT,
+    NO_TOPIC,
 };
-
-void print_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Prints at most one line on each topic in ten minutes. Returns whether it printed. */
 bool print_notice_limited(enum topic topic, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+#define print_notice(...) print_notice_limited(NO_TOPIC, __VA_ARGS__)

@@ -74,14 +74,6 @@ struct target context_target(void)
     return target;
 }
 
-/* Call it while the broker can still measure the context that the peak was reached with. */
-static void report_peak(struct account *account)
-{
-    lock_accounts();
-    account_report_peak(account);
-    unlock_accounts();
-}
-
 static CUresult record_created(struct allocation *allocation, CUresult result,
                                const CUcontext *handle)
 {
@@ -224,11 +216,15 @@ static CUresult release_or_reset_primary(PFN_cuDevicePrimaryCtxRelease_v11000 fu
                                          CUdevice device)
 {
     struct account *account = device_target(device).account;
-    if (account)
-        report_peak(account);
+    if (!account)
+        return CALL_DRIVER(function, device);
+
+    /* Now, while the broker can still measure the context that the peak was reached with. */
+    lock_accounts();
+    account_report_peak(account);
+    unlock_accounts();
     CUresult result = CALL_DRIVER(function, device);
-    if (account)
-        recount_primary(account, NULL);
+    recount_primary(account, NULL);
     return result;
 }
 

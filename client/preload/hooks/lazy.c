@@ -42,29 +42,25 @@ static int connect_to_run(const char *name)
     return -1;
 }
 
-static void join_lazy_job(void)
-{
-    read_job();
-    const struct job *job = this_job();
-    if (!job->gpu_count)
-        return;
-    setenv(VISIBLE_VARIABLE, job_devices_by_position(job, getenv(VISIBLE_VARIABLE)).text, true);
-    /* So that the lease lasts while this process does, whatever becomes of `run`. */
-    account_draw(account_at(0), false);
-}
-
 /* The values go into the environment, for libgpulease and for this process's children. */
 static bool apply_grant(char *values)
 {
     static const char *const names[] = LAZY_GRANT_VARIABLES;
+    const struct job *job = this_job();
     lock_accounts();
-    if (!this_job()->gpu_count) {
+    if (!job->gpu_count) {
         for (size_t i = 0; values && i < sizeof(names) / sizeof(*names); i++)
             setenv(names[i], strsep(&values, " "), true);
-        join_lazy_job();
+        read_job();
+        if (job->gpu_count) {
+            setenv(VISIBLE_VARIABLE, job_devices_by_position(job, getenv(VISIBLE_VARIABLE)).text,
+                   true);
+            /* So that the lease lasts while this process does, whatever becomes of `run`. */
+            account_draw(account_at(0), false);
+        }
     }
     unlock_accounts();
-    return this_job()->gpu_count > 0;
+    return job->gpu_count > 0;
 }
 
 /* The library would ask again at the next cuInit, but NVIDIA's runtime never makes another. */

@@ -8,10 +8,10 @@
 #include "client/preload/tracking/blocks.h"
 #include "client/preload/tracking/pools.h"
 
-static void adopt(CUmemoryPool handle, const struct target *target, size_t max_bytes)
+static void adopt(CUmemoryPool handle, struct target target, size_t max_bytes)
 {
     lock_accounts();
-    pool_add(handle, target, max_bytes);
+    pool_add(handle, &target, max_bytes);
     unlock_accounts();
 }
 
@@ -28,24 +28,18 @@ static struct pool *find_and_lock(CUmemoryPool handle)
 }
 
 /* No call creates a device's default pool, so it is adopted at its first allocation. */
-static void adopt_if_default(CUmemoryPool handle, CUdevice device)
-{
-    CUmemoryPool default_pool;
-    if (DRIVER_RELAXED(cuDeviceGetDefaultMemPool, &default_pool, device) == CUDA_SUCCESS &&
-        default_pool == handle) {
-        struct target target = device_target(device);
-        adopt(handle, &target, 0);
-    }
-}
-
 static struct pool *find_or_adopt_and_lock(CUmemoryPool handle)
 {
     struct pool *pool = find_and_lock(handle);
     int devices = 0;
     if (pool || DRIVER(cuDeviceGetCount, &devices) != CUDA_SUCCESS)
         return pool;
-    for (CUdevice device = 0; device < devices; device++)
-        adopt_if_default(handle, device);
+    for (CUdevice device = 0; device < devices; device++) {
+        CUmemoryPool default_pool;
+        if (DRIVER_RELAXED(cuDeviceGetDefaultMemPool, &default_pool, device) == CUDA_SUCCESS &&
+            default_pool == handle)
+            adopt(handle, device_target(device), 0);
+    }
     return find_and_lock(handle);
 }
 
@@ -162,7 +156,7 @@ static void adopt_if_on_card(CUmemoryPool handle, const CUmemLocation *location,
 {
     struct target target = location_target(location);
     if (type == CU_MEM_ALLOCATION_TYPE_PINNED && (target.account || target.unleased_uuid))
-        adopt(handle, &target, max_bytes);
+        adopt(handle, target, max_bytes);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
