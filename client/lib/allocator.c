@@ -53,9 +53,7 @@ static bool query_capture(CUstream stream, bool *captured, struct failure *failu
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = driver.cuStreamIsCapturing(stream, &status);
-    /*
-     * The error is for the legacy stream, which takes no work while a blocking stream is captured.
-     */
+    /* The legacy stream gets this error while a blocking stream is being captured. */
     *captured =
         result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE;
     return *captured || check_driver_result(result, "cuStreamIsCapturing", failure);

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "result.h"
-
 static pthread_rwlock_t operation_lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static gpulease *buffers;

@@ -203,7 +203,7 @@ static bool check_open_arguments(const PB(OpenRequest) *request, gpulease **leas
            FAIL_INVALID(failure, "%s", problem.text);
 }
 
-static gpulease_result open_by(const char *name, uint64_t id, gpulease **lease)
+static gpulease_result open_by_name_or_id(const char *name, uint64_t id, gpulease **lease)
 {
     PB(OpenRequest) request = PB_INIT(OPEN_REQUEST);
     request.name = (char *)(name ? name : "");
@@ -226,12 +226,12 @@ static gpulease_result open_by(const char *name, uint64_t id, gpulease **lease)
 
 gpulease_result gpulease_open(const char *name, gpulease **lease)
 {
-    return open_by(name, 0, lease);
+    return open_by_name_or_id(name, 0, lease);
 }
 
 gpulease_result gpulease_open_id(uint64_t id, gpulease **lease)
 {
-    return open_by(NULL, id, lease);
+    return open_by_name_or_id(NULL, id, lease);
 }
 
 static bool unmap_and_release(gpulease *lease, struct failure *failure)

@@ -98,10 +98,7 @@ static bool on_progress(const PB(Lease) *lease, bool connected, void *context)
     return !waiter->withdrawn;
 }
 
-/*
- * Earlier tries count. Only a request that may not wait gets 0, which fails as busy and not as
- * timed out.
- */
+/* Earlier tries count. A wait that has run out is 1 ms, since 0 would fail as busy. */
 static uint64_t wait_left_ms(const struct acquisition *acquisition)
 {
     int64_t left_ms = acquisition->request.wait_ms - (monotonic_ms() - acquisition->started_ms);
@@ -149,10 +146,7 @@ PB(Lease) *wait_for_grant(struct channel *channel, const struct acquisition *acq
     struct waiter waiter = {.acquisition = acquisition};
     PB(Lease) *lease = send_request(channel, &waiter, failure);
 
-    /*
-     * The queue outlives the broker, which could come back and grant a request that nobody waits
-     * for.
-     */
+    /* A broker that came back would find the request still queued, and grant it to nobody. */
     struct failure ignored;
     if (!lease && waiter.id)
         release_at_broker(channel, waiter.id, waiter.withdrawn ? RELEASE_TIMEOUT_MS : 0, &ignored);

@@ -29,9 +29,7 @@ static void open_accounts(int count)
                                        .context_bytes = GUESSED_CONTEXT_BYTES};
 }
 
-/*
- * A child has none of its parent's device memory. Since it resets the lock, fork need not take it.
- */
+/* A child has none of its parent's device memory. The lock is reset, so fork need not take it. */
 static void reset_in_child(void)
 {
     pthread_mutex_init(&accounts_mutex, NULL);
@@ -72,7 +70,7 @@ const struct job *this_job(void)
     return &job;
 }
 
-/* The driver refuses every call in such a child, and the tables may be in mid-change. */
+/* In a child forked after CUDA started, every driver call fails, and tables may be half changed. */
 static void stop_tracking(void)
 {
     forked_after_cuda_started = true;

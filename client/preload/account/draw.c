@@ -108,10 +108,7 @@ bool account_draw(struct account *account, bool measure)
     return decide_without_broker(account);
 }
 
-/*
- * A draw would make this process a holder, and a monitor that outlived the job would keep the
- * lease.
- */
+/* A draw would make this process a holder, so a monitor left running would keep the lease. */
 static void refresh_without_joining(struct account *account)
 {
     PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);

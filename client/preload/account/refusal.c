@@ -94,10 +94,7 @@ void refusal_note_allocation(struct account *account, int64_t bytes)
 
 void refusal_report_at_exit(struct account *account)
 {
-    /*
-     * The program may have gone on in memory that it had cached, which counts as a small
-     * allocation.
-     */
+    /* A program that went on may have used only its cache. Count that as a small allocation. */
     if (exited_successfully || monotonic_ms() - account->refusal.begun_ms > DYING_MS)
         refusal_note_allocation(account, 1);
     print_refusal(account, "");

@@ -35,10 +35,7 @@ bool refusals_are_printed_at_once(void);
 /* The program is about to be refused `bytes`. `line` may be empty. */
 void refusal_begin(struct account *account, int64_t bytes, enum topic topic, const char *line);
 
-/*
- * The program seems to be raising an out-of-memory error by itself, because of the size of the card
- * that it was shown.
- */
+/* The program seems to raise an out-of-memory error itself, from the size that it was shown. */
 void refusal_note_program_error(struct account *account, int64_t card_bytes);
 
 /* The program is not expected to retry the call that was refused. */

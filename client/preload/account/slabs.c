@@ -54,10 +54,13 @@ bool slabs_in_use(void)
 }
 
 /* An empty page goes back to the driver, which may give its address to another context. */
-static bool is_in_current_context(const struct slab *slab)
+static bool takes_new_blocks(const struct slab *slab, uint64_t state)
 {
+    if (state & CLOSED)
+        return false;
     CUcontext context;
-    return DRIVER(cuCtxGetCurrent, &context) == CUDA_SUCCESS && context == slab->context;
+    return state & COUNT_MASK ||
+           (DRIVER(cuCtxGetCurrent, &context) == CUDA_SUCCESS && context == slab->context);
 }
 
 static bool increment_count(uint64_t address, bool is_undo)
@@ -66,8 +69,7 @@ static bool increment_count(uint64_t address, bool is_undo)
     uint64_t state = slab->state;
     do {
         if (!is_for_page(state, address) || (state & COUNT_MASK) == COUNT_MASK ||
-            !(is_undo ||
-              (!(state & CLOSED) && (state & COUNT_MASK || is_in_current_context(slab)))))
+            !(is_undo || takes_new_blocks(slab, state)))
             return false;
     } while (!atomic_compare_exchange_weak(&slab->state, &state, state + 1));
     return true;

@@ -1,6 +1,5 @@
 #include "allocation.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 #include <time.h>
 

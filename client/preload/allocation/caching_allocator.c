@@ -57,7 +57,7 @@ static bool is_known_allocator(const char *path)
     return false;
 }
 
-/* If it has none, `caller` is the first library behind this one and the CUDA runtime, or NULL. */
+/* If false, `caller` is the first library behind this one and the CUDA runtime, or NULL. */
 static bool stack_has_known_allocator(const void **caller)
 {
     void *frames[MAX_FRAMES];

@@ -9,10 +9,7 @@
 
 #include "allocation.h"
 
-/*
- * With the lock, as an allocation begins. Returns whether it repeats this thread's last refused
- * one.
- */
+/* With the lock, as an allocation begins. True if it repeats this thread's last refused one. */
 bool caching_note_attempt(const struct allocation *allocation);
 
 /*

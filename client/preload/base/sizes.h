@@ -1,5 +1,4 @@
-/* Arithmetic on sizes that come from the program. Results stop at MAX_BYTES, which no lease
- * reaches. */
+/* Arithmetic on the program's sizes. Results stop at MAX_BYTES, which no lease reaches. */
 #pragma once
 
 #include <stdint.h>

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 /* The headers then declare every version of a call, under the name that the driver exports. */
 #define __CUDA_API_VERSION_INTERNAL
 #define NVML_NO_UNVERSIONED_FUNC_DEFS

@@ -20,8 +20,8 @@ void *real_function(enum call call);
 #define NVML(symbol, ...) (REAL(symbol) ? REAL(symbol)(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
 
 /*
- * For a call that the library makes on its own account. In any capture mode but relaxed, a call
- * such as reading a pool's size would invalidate a stream capture in any of the program's threads.
+ * For a call that the program did not make. In any capture mode but relaxed, a call such as
+ * reading a pool's size would invalidate a stream capture in any of the program's threads.
  */
 #define DRIVER_RELAXED(symbol, ...)                                 \
     ({                                                              \

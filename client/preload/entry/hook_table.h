@@ -1,6 +1,8 @@
 /* The table of hooks, from which dlsym and cuGetProcAddress answer. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "client/preload/driver/calls.h"
 
 struct hook {

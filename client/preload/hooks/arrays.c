@@ -1,6 +1,4 @@
-/*
- * The hooks of arrays. The driver does not give an array's size, so it is estimated from the shape.
- */
+/* The hooks of arrays. The driver does not give their sizes, so those are estimated. */
 #include <sys/param.h>
 
 #include "client/preload/account/lock.h"

@@ -8,7 +8,7 @@
 #include "client/preload/tracking/blocks.h"
 #include "client/preload/tracking/pools.h"
 
-static void adopt(CUmemoryPool handle, struct target target, size_t max_bytes)
+static void track_pool(CUmemoryPool handle, struct target target, size_t max_bytes)
 {
     lock_accounts();
     pool_add(handle, &target, max_bytes);
@@ -27,8 +27,8 @@ static struct pool *find_and_lock(CUmemoryPool handle)
     return pool;
 }
 
-/* No call creates a device's default pool, so it is adopted at its first allocation. */
-static struct pool *find_or_adopt_and_lock(CUmemoryPool handle)
+/* No call creates a device's default pool, so it is tracked from its first allocation. */
+static struct pool *find_or_track_and_lock(CUmemoryPool handle)
 {
     struct pool *pool = find_and_lock(handle);
     int devices = 0;
@@ -38,7 +38,7 @@ static struct pool *find_or_adopt_and_lock(CUmemoryPool handle)
         CUmemoryPool default_pool;
         if (DRIVER_RELAXED(cuDeviceGetDefaultMemPool, &default_pool, device) == CUDA_SUCCESS &&
             default_pool == handle)
-            adopt(handle, device_target(device), 0);
+            track_pool(handle, device_target(device), 0);
     }
     return find_and_lock(handle);
 }
@@ -59,9 +59,7 @@ static CUresult call_driver(const struct alloc_args *args)
     return DRIVER(cuMemAllocAsync, args->address, args->bytes, args->stream);
 }
 
-/*
- * Ends the allocation. False if the pool grew by more than was drawn, and does not fit the lease.
- */
+/* Ends the allocation. False if the pool grew more than was drawn, and past the lease. */
 static bool record_block(const struct alloc_args *args, struct allocation *allocation,
                          CUresult result)
 {
@@ -87,7 +85,7 @@ static bool record_block(const struct alloc_args *args, struct allocation *alloc
 
 static CUresult allocate(const struct alloc_args *args)
 {
-    struct pool *pool = find_or_adopt_and_lock(args->pool);
+    struct pool *pool = find_or_track_and_lock(args->pool);
     if (!pool)
         return call_driver(args);
     struct target target = pool->target;
@@ -151,19 +149,19 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *dptr, size_t bytesize, CUmemo
     return cuMemAllocFromPoolAsync(dptr, bytesize, pool, or_per_thread(hStream));
 }
 
-static void adopt_if_on_card(CUmemoryPool handle, const CUmemLocation *location,
+static void track_if_on_card(CUmemoryPool handle, const CUmemLocation *location,
                              CUmemAllocationType type, size_t max_bytes)
 {
     struct target target = location_target(location);
     if (type == CU_MEM_ALLOCATION_TYPE_PINNED && (target.account || target.unleased_uuid))
-        adopt(handle, target, max_bytes);
+        track_pool(handle, target, max_bytes);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
     CUresult result = DRIVER(cuMemPoolCreate, pool, poolProps);
     if (result == CUDA_SUCCESS)
-        adopt_if_on_card(*pool, &poolProps->location, poolProps->allocType, poolProps->maxSize);
+        track_if_on_card(*pool, &poolProps->location, poolProps->allocType, poolProps->maxSize);
     return result;
 }
 
@@ -173,7 +171,7 @@ CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location,
 {
     CUresult result = DRIVER(cuMemGetDefaultMemPool, pool_out, location, type);
     if (result == CUDA_SUCCESS)
-        adopt_if_on_card(*pool_out, location, type, 0);
+        track_if_on_card(*pool_out, location, type, 0);
     return result;
 }
 
@@ -181,7 +179,7 @@ CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAlloc
 {
     CUresult result = DRIVER(cuMemGetMemPool, pool, location, type);
     if (result == CUDA_SUCCESS)
-        adopt_if_on_card(*pool, location, type, 0);
+        track_if_on_card(*pool, location, type, 0);
     return result;
 }
 

@@ -7,9 +7,7 @@
 /* What a call for a card outside the lease gets, as in the driver's prohibited mode. */
 #define UNLEASED_CARD_ERROR CUDA_ERROR_DEVICE_UNAVAILABLE
 
-/*
- * The card of a call. If neither of the first two fields is set, the hook passes the call through.
- */
+/* If neither `account` nor `unleased_uuid` is set, the hook passes the call through. */
 struct target {
     struct account *account;
     const char *unleased_uuid; /* set for a card that is not in the lease */

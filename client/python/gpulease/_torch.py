@@ -132,7 +132,7 @@ class _Pools:
             if pool.held is not None:
                 self.idle.append(pool)
 
-    def give_up_cache(self) -> None:
+    def empty_cache(self) -> None:
         with self.lock:
             _close_all(self.idle)
             for pool in self.in_use:
@@ -151,7 +151,7 @@ _open = _OpenBlocks()
 def _make_room() -> None:
     """Called from within an allocation, which is then tried again."""
     if _open.stack and not torch.cuda.is_current_stream_capturing():
-        _open.stack[-1].give_up_cache()
+        _open.stack[-1].empty_cache()
 
 
 _on_full_lease = ctypes.CFUNCTYPE(None)(_make_room)

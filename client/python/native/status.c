@@ -34,8 +34,7 @@ static const char *describe_kind(PB(Kind) kind)
                                                 : "unknown";
 }
 
-/* `name` is a field of the message: a list of messages, a string, an unsigned, a Kind or a Reason.
- */
+/* The field must exist, and be a list of messages, a string, an unsigned, a Kind or a Reason. */
 EXPORTED struct field status_field(const ProtobufCMessage *message, const char *name)
 {
     const ProtobufCFieldDescriptor *field =
