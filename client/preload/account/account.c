@@ -6,12 +6,12 @@
 
 #include "client/channel/job_env.h"
 #include "client/preload/base/notice.h"
-#include "connection.h"
 
 /* Used until a broker gives its own figure. */
 #define GUESSED_CONTEXT_BYTES (512 * MIB)
 
 pthread_mutex_t accounts_mutex = PTHREAD_MUTEX_INITIALIZER;
+struct channel broker_channel = {.fd = -1};
 
 static struct job job;
 static struct account accounts[MAX_LEASE_GPUS];
@@ -33,7 +33,7 @@ static void open_accounts(int count)
 static void reset_in_child(void)
 {
     pthread_mutex_init(&accounts_mutex, NULL);
-    connection_close();
+    channel_close(&broker_channel);
     open_accounts(job.gpu_count);
 }
 
@@ -42,7 +42,7 @@ void read_job(void)
     struct failure failure;
     struct job found;
     if (!job_from_environment(&found, &failure.problem) ||
-        (found.gpu_count && !connection_init(&failure))) {
+        (found.gpu_count && !channel_init(&broker_channel, NULL, &failure))) {
         print_notice("%s. This process runs outside its lease: leave the variables that "
                      "`gpubroker run` sets as they are",
                      failure.problem.text);

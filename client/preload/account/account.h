@@ -6,10 +6,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "client/channel/channel.h"
 #include "client/preload/base/job.h"
 #include "client/preload/base/sizes.h"
 #include "proto/values/text.h"
-#include "proto/wire.h"
 #include "refusal.h"
 
 enum use {
@@ -79,6 +79,8 @@ struct account *account_of_uuid(const char *uuid);
 extern pthread_mutex_t accounts_mutex;
 
 /* The rest need the lock. */
+
+extern struct channel broker_channel;
 
 /* Reads the job from the environment. Call it again once a lazy job's lease is there. */
 void read_job(void);

@@ -5,8 +5,44 @@
 #include <sys/param.h>
 
 #include "client/preload/base/notice.h"
-#include "connection.h"
-#include "proto/values/text.h"
+
+enum {
+    BACKOFF_FACTOR = 10, /* so a hung broker costs a job about a tenth of its time */
+};
+
+static int64_t next_call_ms;
+static uint32_t deadline_ms = CALL_DEADLINE_MS;
+
+void set_call_deadline(uint32_t ms)
+{
+    deadline_ms = ms;
+}
+
+/* Returns the reply, to be freed with pb_free(), or NULL. */
+static void *call_broker(const char *method, const void *request, struct failure *failure)
+{
+    /* A thread cancelled while it waits for the answer would take the lock with it. */
+    int cancel_state = defer_thread_cancellation();
+    int64_t start_ms = monotonic_ms();
+    void *reply = NULL;
+    if (channel_send(&broker_channel, method, request, deadline_ms, failure))
+        channel_receive(&broker_channel, &reply, failure);
+    pthread_setcancelstate(cancel_state, NULL);
+
+    int64_t lost_ms = reply ? 0 : monotonic_ms() - start_ms;
+    next_call_ms = lost_ms < SECOND_MS ? 0 : start_ms + BACKOFF_FACTOR * lost_ms;
+    return reply;
+}
+
+static bool broker_is_in_backoff(void)
+{
+    return monotonic_ms() < next_call_ms;
+}
+
+void end_broker_backoff(void)
+{
+    next_call_ms = 0;
+}
 
 static PB(DrawReply) *send_draw(const struct account *account, struct failure *failure)
 {

@@ -27,5 +27,11 @@ void account_report_peak(struct account *account);
 /* Brings the last reply up to date, so that the program can be shown it. */
 void account_refresh(struct account *account);
 
+/* A broker that has hung is not called for a while. This has the next draw call it anyway. */
+void end_broker_backoff(void);
+
+/* For all later calls. */
+void set_call_deadline(uint32_t ms);
+
 /* Counts a context that was made (1) or destroyed (-1), and has the broker measure the change. */
 void account_add_context(struct account *account, int change);

@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "account.h"
+#include "client/channel/broker_process.h"
 #include "client/channel/job_env.h"
-#include "connection.h"
 
 /* What a dying program may allocate on its way out: a page or two, or some dozens of blocks. */
 #define DYING_BYTES (2 * PAGE_BYTES)
@@ -51,7 +51,8 @@ static void print_refusal(struct account *account, const char *advice)
         return;
     const char *opening = refusal->topic == TOPIC_PROGRAM_ERROR ? "" : "out of memory: ";
     if (print_notice_limited(refusal->topic, "%s%s%s", opening, refusal->line.text, advice))
-        print_notice_limited(TOPIC_BROKER_PROCESS, "%s", describe_broker().text);
+        print_notice_limited(TOPIC_BROKER_PROCESS, "%s",
+                             describe_broker_process(&broker_channel).text);
     refusal->line.text[0] = '\0';
     refusal->reported = account->must_report = true;
 }

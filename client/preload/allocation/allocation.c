@@ -4,7 +4,6 @@
 #include <time.h>
 
 #include "caching_allocator.h"
-#include "client/preload/account/connection.h"
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
 #include "client/preload/base/interrupt.h"

@@ -1,5 +1,4 @@
 /* The process's last report to the broker. */
-#include "client/preload/account/connection.h"
 #include "client/preload/account/draw.h"
 #include "client/preload/account/lock.h"
 
