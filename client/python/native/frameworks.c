@@ -156,6 +156,7 @@ static void torch_free(int number, void *block, void *stream)
     torch_close_slot(number);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define TORCH_PAIR(number)                                                                 \
     EXPORTED void *torch_alloc_##number(size_t bytes, int device, void *stream)            \
     {                                                                                      \
@@ -166,6 +167,7 @@ static void torch_free(int number, void *block, void *stream)
         (void)bytes, (void)device;                                                         \
         torch_free(number, block, stream);                                                 \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* clang-format off */
 TORCH_PAIR(0) TORCH_PAIR(1) TORCH_PAIR(2) TORCH_PAIR(3) TORCH_PAIR(4) TORCH_PAIR(5)
