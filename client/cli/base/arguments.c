@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,71 +10,94 @@
 #include "proto/values/units.h"
 
 enum {
-    KEY_JSON = FIRST_LONG_KEY
+    FIRST_LONG_KEY = 0x100 /* above any character, so that an option has no short form */
 };
 
-struct root_input {
-    void *command_input;
-    bool json;
-};
+static const char *command_name;
 
-static error_t parse_root(int key, char *text, struct argp_state *state)
+struct argp_option *add_option(struct parser *parser, const char *name, const char *placeholder,
+                               option_fn *parse, void *target, const char *help)
 {
-    struct root_input *root = state->input;
-    (void)text;
-    if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = root->command_input;
-    else if (key == KEY_JSON)
-        root->json = true;
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
+    int index = parser->count++;
+    assert(parser->count < MAX_OPTIONS);
+    parser->handlers[index].parse = parse;
+    parser->handlers[index].target = target;
+    parser->options[index] =
+        (struct argp_option){name, FIRST_LONG_KEY + index, placeholder, .doc = help};
+    return &parser->options[index];
 }
 
-static error_t reject_argument(int key, char *text, struct argp_state *state)
+void store_text(char *text, void *target)
 {
-    if (key == ARGP_KEY_ARG)
-        usage_error(state, "unexpected argument %s", quoted(text).text);
+    *(const char **)target = text;
+}
+
+static void set_flag(char *text, void *flag)
+{
+    (void)text;
+    *(bool *)flag = true;
+}
+
+struct argp_option *add_flag(struct parser *parser, const char *name, bool *flag, const char *help)
+{
+    return add_option(parser, name, NULL, set_flag, flag, help);
+}
+
+void add_heading(struct parser *parser, int group, const char *heading)
+{
+    parser->options[parser->count++] = (struct argp_option){.doc = heading, .group = group};
+}
+
+int run_argp(const struct argp *argp, unsigned flags, int argc, char **argv, void *input)
+{
+    command_name = argv[0];
+    argp_err_exit_status = EX_USAGE;
+    argp_program_version = "gpubroker " GPUBROKER_VERSION;
+    int index;
+    error_t error = argp_parse(argp, argc, argv, flags, &index, input);
+    if (error)
+        exit(fail_input("cannot read the arguments: %s", strerror(error)));
+    return index;
+}
+
+static error_t handle_option(int key, char *text, struct argp_state *state)
+{
+    const struct parser *parser = state->input;
+    for (int i = 0; i < parser->count; i++) {
+        if (parser->options[i].name && parser->options[i].key == key) {
+            parser->handlers[i].parse(text, parser->handlers[i].target);
+            return 0;
+        }
+    }
     return ARGP_ERR_UNKNOWN;
 }
 
-/* The command's parser is a child of one for `common_options`. Returns whether --json was given. */
-static bool parse_with(const struct argp_option *common_options, const struct argp *argp,
-                       unsigned flags, int argc, char **argv, void *input)
+void parse_arguments(struct parser *parser, int argc, char **argv)
 {
-    static const struct argp last_resort = {.parser = reject_argument};
-    const struct argp_child children[] = {{.argp = argp}, {.argp = &last_resort}, {0}};
-    const struct argp root_argp = {
-        .options = common_options, .parser = parse_root, .children = children};
-    struct root_input root = {.command_input = input};
-
-    argp_err_exit_status = EX_USAGE;
-    argp_program_version = "gpubroker " GPUBROKER_VERSION;
-    error_t error = argp_parse(&root_argp, argc, argv, flags, NULL, &root);
-    if (error)
-        exit(fail_input("cannot read the arguments: %s", strerror(error)));
-    return root.json;
+    const struct argp argp = {parser->options, handle_option, parser->operands_doc,
+                              .doc = parser->doc};
+    int first = run_argp(&argp, parser->stops_at_operand ? ARGP_IN_ORDER : 0, argc, argv, parser);
+    parser->operands = argv + first;
+    if (argc - first > parser->max_operands)
+        usage_error("unexpected argument %s", quoted(parser->operands[parser->max_operands]).text);
 }
 
-void parse_arguments(const struct argp *argp, unsigned flags, int argc, char **argv, void *input)
+bool parse_arguments_and_json(struct parser *parser, int argc, char **argv)
 {
-    parse_with(NULL, argp, flags, argc, argv, input);
+    bool json = false;
+    add_flag(parser, "json", &json, "Print JSON");
+    parse_arguments(parser, argc, argv);
+    return json;
 }
 
-bool parse_arguments_and_json(const struct argp *argp, int argc, char **argv, void *input)
-{
-    static const struct argp_option options[] = {{"json", KEY_JSON, NULL, 0, "Print JSON", 0}, {0}};
-    return parse_with(options, argp, 0, argc, argv, input);
-}
-
-void usage_error(const struct argp_state *state, const char *format, ...)
+void usage_error(const char *format, ...)
 {
     char message[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    exit(fail_input("%s (see '%s --help')", message, state->name));
+    exit(fail_input("%s (see '%s --help')", message, command_name));
 }
 
 int64_t size_argument(const char *option, const char *text)

@@ -26,7 +26,7 @@ static const struct command *find_command(const struct argp_state *state,
     if (suggestion.best)
         exit(fail_input("unknown command %s: did you mean '%s %s'?", quoted(name).text, state->name,
                         suggestion.best));
-    usage_error(state, "unknown command %s", quoted(name).text);
+    usage_error("unknown command %s", quoted(name).text);
 }
 
 static error_t parse_command(int key, char *text, struct argp_state *state)
@@ -78,7 +78,7 @@ int dispatch(const struct command *commands, const char *doc, int argc, char **a
     const struct argp argp = {
         NULL, parse_command, "COMMAND [ARGUMENT...]", doc, 0, add_commands_to_help, 0};
     struct choice choice = {.commands = commands};
-    parse_arguments(&argp, ARGP_IN_ORDER, argc, argv, &choice);
+    run_argp(&argp, ARGP_IN_ORDER, argc, argv, &choice);
 
     char name[64];
     snprintf(name, sizeof(name), "%s %s", argv[0], choice.chosen->name);

@@ -5,7 +5,6 @@
 #include <sys/param.h>
 #include <time.h>
 
-#include "arguments.h"
 #include "errors.h"
 #include "proto/values/text.h"
 #include "times.h"
@@ -59,7 +58,7 @@ static int64_t time_argument(const char *option, const char *text)
     return MAX(unix_ms, 1);
 }
 
-static void check_period(const struct period *period)
+void check_period(const struct period *period)
 {
     if (period->until_unix_ms && period->since_unix_ms >= period->until_unix_ms)
         exit(fail_input("--since, %s, is not before --until, %s: swap or change them",
@@ -70,29 +69,20 @@ static void check_period(const struct period *period)
                         format_time(period->since_unix_ms).text));
 }
 
-enum {
-    KEY_SINCE = FIRST_LONG_KEY,
-    KEY_UNTIL,
-};
-
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_since(char *text, void *unix_ms)
 {
-    struct period *period = state->input;
-    if (key == KEY_SINCE)
-        period->since_unix_ms = time_argument("--since", text);
-    else if (key == KEY_UNTIL)
-        period->until_unix_ms = time_argument("--until", text);
-    else if (key == ARGP_KEY_END)
-        check_period(period);
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
+    *(int64_t *)unix_ms = time_argument("--since", text);
 }
 
-static const struct argp_option options[] = {
-    {"since", KEY_SINCE, "WHEN", 0, "The start of the period", 0},
-    {"until", KEY_UNTIL, "WHEN", 0, "The end of the period (default: now)", 0},
-    {0},
-};
+static void parse_until(char *text, void *unix_ms)
+{
+    *(int64_t *)unix_ms = time_argument("--until", text);
+}
 
-const struct argp period_argp = {.options = options, .parser = parse_option};
+void add_period_options(struct parser *parser, struct period *period)
+{
+    add_option(parser, "since", "WHEN", parse_since, &period->since_unix_ms,
+               "The start of the period");
+    add_option(parser, "until", "WHEN", parse_until, &period->until_unix_ms,
+               "The end of the period (default: now)");
+}

@@ -1,8 +1,7 @@
 /* --since and --until. */
 #pragma once
 
-#include <argp.h>
-#include <stdint.h>
+#include "arguments.h"
 
 struct period {
     int64_t since_unix_ms, until_unix_ms; /* 0 leaves that end open */
@@ -12,5 +11,7 @@ struct period {
     "WHEN is a time ago, like 7d or 36h; a local date, like 2031-03-09 or\n" \
     "'2031-03-09 14:05'; or @SECONDS since 1970.\n"
 
-/* A child parser. Its input is a struct period. */
-extern const struct argp period_argp;
+void add_period_options(struct parser *parser, struct period *period);
+
+/* Call after parsing. */
+void check_period(const struct period *period);

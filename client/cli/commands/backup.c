@@ -21,35 +21,15 @@ struct options {
     bool force;
 };
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    struct options *options = state->input;
-    if (key == FIRST_LONG_KEY)
-        options->force = true;
-    else if (key == ARGP_KEY_ARG && !options->path)
-        options->path = text;
-    else if (key == ARGP_KEY_END && !(options->path && *options->path))
-        usage_error(state, "name the file to write");
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
-}
-
-static const struct argp backup_argp = {
-    .options =
-        (const struct argp_option[]){
-            {"force", FIRST_LONG_KEY, NULL, 0, "Replace FILE if it exists", 0}, {0}},
-    .parser = parse_option,
-    .args_doc = "FILE",
-    .doc = "Copy the broker's database, with its quotas, reservations and history, while it runs. "
-           "For admins.\v"
-           "Examples:\n"
-           "  gpubroker backup /srv/backups/gpubroker-$(date +%F).db\n"
-           "  gpubroker backup --force latest.db\n"
-           "\n"
-           "To restore it, stop gpubrokerd, empty its state folder, and copy FILE there as "
-           "broker.db, owned by the daemon's user.",
-};
+static const char doc[] =
+    "Copy the broker's database, with its quotas, reservations and history, while it runs. "
+    "For admins.\v"
+    "Examples:\n"
+    "  gpubroker backup /srv/backups/gpubroker-$(date +%F).db\n"
+    "  gpubroker backup --force latest.db\n"
+    "\n"
+    "To restore it, stop gpubrokerd, empty its state folder, and copy FILE there as "
+    "broker.db, owned by the daemon's user.";
 
 static int fail_to_write(const char *path)
 {
@@ -126,7 +106,13 @@ static int move_into_place(char *temporary_path, const struct options *options)
 int backup_main(int argc, char **argv)
 {
     struct options options = {0};
-    parse_arguments(&backup_argp, 0, argc, argv, &options);
+    struct parser parser = {doc, "FILE", .max_operands = 1};
+    add_flag(&parser, "force", &options.force, "Replace FILE if it exists");
+    parse_arguments(&parser, argc, argv);
+    options.path = parser.operands[0];
+    if (!options.path || !*options.path)
+        usage_error("name the file to write");
+
     signal(SIGXFSZ, SIG_IGN);
     int status = check_destination(&options);
     if (status)

@@ -10,22 +10,6 @@
 #include "proto/values/text.h"
 #include "proto/values/units.h"
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    PB(GpuRequest) *request = state->input;
-    switch (key) {
-    case ARGP_KEY_ARG:
-        if (state->arg_num > 0)
-            return ARGP_ERR_UNKNOWN;
-        request->gpu = text;
-        return 0;
-    case ARGP_KEY_NO_ARGS:
-        usage_error(state, "say which GPU: its index in 'gpubroker status', or its UUID");
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
 static void print_outcome(const PB(Gpu) *gpu)
 {
     printf("GPU %" PRIu32 " ", gpu->index);
@@ -45,10 +29,13 @@ static void print_outcome(const PB(Gpu) *gpu)
 
 static int run_card_command(const char *method, const char *doc, int argc, char **argv)
 {
-    const struct argp argp = {NULL, parse_option, "GPU", doc, 0, 0, 0};
-    PB(GpuRequest) request = PB_INIT(GPU_REQUEST);
-    bool json = parse_arguments_and_json(&argp, argc, argv, &request);
+    struct parser parser = {doc, "GPU", .max_operands = 1};
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    if (!parser.operands[0])
+        usage_error("say which GPU: its index in 'gpubroker status', or its UUID");
 
+    PB(GpuRequest) request = PB_INIT(GPU_REQUEST);
+    request.gpu = parser.operands[0];
     PB(Gpu) *gpu = call_broker(method, &request);
     int code = json ? print_json(gpu_json(gpu)) : EX_OK;
     if (!json)

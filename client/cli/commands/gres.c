@@ -24,15 +24,14 @@ struct gres {
     bool minors_in_order;
 };
 
-static const struct argp gres_argp = {
-    .doc = "Print the lines of Slurm's gres.conf for what this node can lease: each card, and a "
-           "shard for each MiB of it.\v"
-           "Run it on the node, outside any job. Its first line gives the Gres= for slurm.conf.\n"
-           "\n"
-           "Examples:\n"
-           "  gpubroker gres | sudo tee /etc/slurm/gres.conf\n"
-           "  gpubroker gres --json | jq .gpus[].shards",
-};
+static const char doc[] =
+    "Print the lines of Slurm's gres.conf for what this node can lease: each card, and a "
+    "shard for each MiB of it.\v"
+    "Run it on the node, outside any job. Its first line gives the Gres= for slurm.conf.\n"
+    "\n"
+    "Examples:\n"
+    "  gpubroker gres | sudo tee /etc/slurm/gres.conf\n"
+    "  gpubroker gres --json | jq .gpus[].shards";
 
 static void warn_if_unavailable(const PB(Gpu) *gpu)
 {
@@ -140,7 +139,7 @@ static json_t *gres_json(const struct gres *gres)
 
 int gres_main(int argc, char **argv)
 {
-    bool json = parse_arguments_and_json(&gres_argp, argc, argv, NULL);
+    bool json = parse_arguments_and_json(&(struct parser){.doc = doc}, argc, argv);
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
     PB(GetStatusReply) *status = call_broker("GetStatus", &request);

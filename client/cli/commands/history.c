@@ -20,59 +20,32 @@ struct history_options {
     int64_t limit; /* 0 if --limit was not given */
     struct period period;
     PB(Subject) user; /* without a scope, it means every user */
-    bool replay_csv;
 };
 
-enum {
-    KEY_USER = FIRST_LONG_KEY,
-    KEY_REPLAY_CSV,
-};
-
-static const struct argp_option option_list[] = {
-    {"limit", 'n', "N", 0, "Show the newest N (default 50, or with --replay-csv, all)", 0},
-    {"user", KEY_USER, "USER", 0, "Only this user's", 0},
-    {"replay-csv", KEY_REPLAY_CSV, NULL, 0, "Print a list of jobs for 'gpubrokerd --replay'", 0},
-    {0},
-};
-
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_limit(char *text, void *limit)
 {
-    struct history_options *options = state->input;
-    struct problem problem;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &options->period;
-        return 0;
-    case 'n':
-        options->limit = integer_argument("--limit", text, 1, INT32_MAX);
-        return 0;
-    case KEY_USER:
-        if (options->user.scope)
-            usage_error(state, "--user is given twice: name one");
-        if (!resolve_subject(PB_ENUM(SCOPE, USER), text, &options->user, &problem))
-            exit(fail_input("--user: %s", problem.text));
-        return 0;
-    case KEY_REPLAY_CSV:
-        options->replay_csv = true;
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    *(int64_t *)limit = integer_argument("--limit", text, 1, INT32_MAX);
 }
 
-static const struct argp history_argp = {
-    .options = option_list,
-    .parser = parse_option,
-    .children = (const struct argp_child[]){{.argp = &period_argp}, {0}},
-    .doc = "Show the leases and requests that are over, newest first.\v"
-           "PEAK is the most that a lease used on any one card: a guide to the next "
-           "--mem.\n"
-           "With a period, it shows only those that waited or were held in it.\n" PERIOD_HELP "\n"
-           "Examples:\n"
-           "  gpubroker history --user alice --since 2d\n"
-           "  gpubroker history --limit 5000 --json\n"
-           "  gpubroker history --since 30d --replay-csv > jobs.csv",
-};
+static void parse_user(char *text, void *target)
+{
+    PB(Subject) *user = target;
+    struct problem problem;
+    if (user->scope)
+        usage_error("--user is given twice: name one");
+    if (!resolve_subject(PB_ENUM(SCOPE, USER), text, user, &problem))
+        exit(fail_input("--user: %s", problem.text));
+}
+
+static const char doc[] =
+    "Show the leases and requests that are over, newest first.\v"
+    "PEAK is the most that a lease used on any one card: a guide to the next "
+    "--mem.\n"
+    "With a period, it shows only those that waited or were held in it.\n" PERIOD_HELP "\n"
+    "Examples:\n"
+    "  gpubroker history --user alice --since 2d\n"
+    "  gpubroker history --limit 5000 --json\n"
+    "  gpubroker history --since 30d --replay-csv > jobs.csv";
 
 static const struct column history_columns[] = {
     {"ID", COLUMN_RIGHT},
@@ -149,13 +122,22 @@ static void add_json(void *array, const PB(Lease) *lease)
 int history_main(int argc, char **argv)
 {
     struct history_options options = {0};
-    bool json = parse_arguments_and_json(&history_argp, argc, argv, &options);
-    if (json && options.replay_csv)
-        return fail_input("choose one of --replay-csv and --json (see '%s --help')", argv[0]);
+    bool replay_csv = false;
+    struct parser parser = {.doc = doc};
+    add_option(&parser, "limit", "N", parse_limit, &options.limit,
+               "Show the newest N (default 50, or with --replay-csv, all)")
+        ->key = 'n';
+    add_option(&parser, "user", "USER", parse_user, &options.user, "Only this user's");
+    add_period_options(&parser, &options.period);
+    add_flag(&parser, "replay-csv", &replay_csv, "Print a list of jobs for 'gpubrokerd --replay'");
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    check_period(&options.period);
+    if (json && replay_csv)
+        usage_error("choose one of --replay-csv and --json");
     if (!options.limit)
-        options.limit = options.replay_csv ? INT64_MAX : DEFAULT_HISTORY_ROWS;
+        options.limit = replay_csv ? INT64_MAX : DEFAULT_HISTORY_ROWS;
 
-    if (options.replay_csv) {
+    if (replay_csv) {
         struct replay_list list = {0};
         visit_history(&options, replay_list_add, &list);
         replay_list_print_and_free(&list);

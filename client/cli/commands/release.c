@@ -25,20 +25,6 @@ struct release_options {
     int64_t grace_ms;
 };
 
-enum {
-    KEY_NAME = FIRST_LONG_KEY,
-    KEY_FORCE,
-    KEY_GRACE,
-};
-
-static const struct argp_option options[] = {
-    {"name", KEY_NAME, "TEXT", 0, "All of your leases and requests with this name", 0},
-    {"force", KEY_FORCE, NULL, 0, "End the processes that are using them, politely first", 0},
-    {"grace", KEY_GRACE, "TIME", 0,
-     "From SIGTERM to SIGKILL, where no 'gpubroker run' sees to that (default: 10s)", 0},
-    {0},
-};
-
 static const char doc[] = "End leases, or cancel waiting requests.\v"
                           "Examples:\n"
                           "  gpubroker release 17 18\n"
@@ -62,31 +48,30 @@ static void add_id(struct id_list *list, uint64_t id)
     list->ids[list->count++] = id;
 }
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_name(char *text, void *name)
 {
-    struct release_options *release = state->input;
-    switch (key) {
-    case KEY_NAME:
-        if (!*text)
-            usage_error(state, "--name is empty: give the name that 'gpubroker status' shows");
-        release->name = text;
-        return 0;
-    case KEY_FORCE:
-        release->force = true;
-        return 0;
-    case KEY_GRACE:
-        release->grace_ms = grace_argument(text);
-        return 0;
-    case ARGP_KEY_ARG:
-        add_id(&release->given, lease_id_argument(text));
-        return 0;
-    case ARGP_KEY_END:
-        if (!release->name == !release->given.count)
-            usage_error(state, "say what to release: either ids, or --name");
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    if (!*text)
+        usage_error("--name is empty: give the name that 'gpubroker status' shows");
+    *(const char **)name = text;
+}
+
+static struct release_options parse_release_options(int argc, char **argv)
+{
+    struct release_options release = {.grace_ms = DEFAULT_GRACE_MS};
+    struct parser parser = {doc, "ID...\n--name TEXT", .max_operands = ANY_NUMBER};
+    add_option(&parser, "name", "TEXT", parse_name, &release.name,
+               "All of your leases and requests with this name");
+    add_flag(&parser, "force", &release.force,
+             "End the processes that are using them, politely first");
+    add_option(&parser, "grace", "TIME", parse_grace, &release.grace_ms,
+               "From SIGTERM to SIGKILL, where no 'gpubroker run' sees to that (default: 10s)");
+    parse_arguments(&parser, argc, argv);
+
+    for (char **id = parser.operands; *id; id++)
+        add_id(&release.given, lease_id_argument(*id));
+    if (!release.name == !release.given.count)
+        usage_error("say what to release: either ids, or --name");
+    return release;
 }
 
 /* The caller as the broker knows it. In a container's user namespace that is not geteuid(). */
@@ -152,10 +137,7 @@ static int release_all(struct channel *channel, const struct release_options *re
 
 int release_main(int argc, char **argv)
 {
-    static const struct argp argp = {options, parse_option, "ID...\n--name TEXT", doc, 0, 0, 0};
-    struct release_options release = {.grace_ms = DEFAULT_GRACE_MS};
-    parse_arguments(&argp, 0, argc, argv, &release);
-
+    struct release_options release = parse_release_options(argc, argv);
     struct channel channel;
     struct failure failure;
     struct id_list selected = {0};

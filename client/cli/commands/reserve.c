@@ -18,23 +18,6 @@ static const char doc[] =
     "\n"
     "The memory stays yours between runs, and counts against your quota throughout.";
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    struct request *request = state->input;
-    (void)text;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = request;
-        return 0;
-    case ARGP_KEY_END:
-        if (!request->message.time_ms)
-            usage_error(state, "say for how long: add something like --time 2h");
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
 /* A reservation outlives this process, so it is released if its id cannot be printed. */
 static int print_reservation(struct channel *channel, const PB(Lease) *lease, bool json)
 {
@@ -52,11 +35,15 @@ static int print_reservation(struct channel *channel, const PB(Lease) *lease, bo
 
 int reserve_main(int argc, char **argv)
 {
-    static const struct argp_child children[] = {{.argp = &request_argp}, {0}};
-    static const struct argp argp = {NULL, parse_option, NULL, doc, children, 0, 0};
-    struct request request = {.message = PB_INIT(ACQUIRE_REQUEST)};
-    request.message.kind = PB_ENUM(KIND, RESERVATION);
-    bool json = parse_arguments_and_json(&argp, argc, argv, &request);
+    struct request request;
+    bool json = false;
+    struct parser parser = {.doc = doc};
+    add_flag(&parser, "json", &json, "Print JSON"); /* first, so that it comes under no heading */
+    add_request_options(&parser, &request, PB_ENUM(KIND, RESERVATION));
+    parse_arguments(&parser, argc, argv);
+    resolve_request_options(&request);
+    if (!request.message.time_ms)
+        usage_error("say for how long: add something like --time 2h");
 
     struct channel channel;
     struct failure failure;

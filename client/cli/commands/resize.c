@@ -7,11 +7,7 @@
 #include "client/cli/views/announcements.h"
 #include "client/cli/views/lease.h"
 #include "commands.h"
-
-struct resize {
-    PB(ResizeRequest) message;
-    uint64_t bytes[MAX_LEASE_GPUS];
-};
+#include "proto/values/text.h"
 
 static const char doc[] =
     "Change the size of a running job or a reservation.\v"
@@ -22,35 +18,24 @@ static const char doc[] =
     "  gpubroker resize 17 30G\n"
     "  gpubroker resize 18 14G,9G";
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    struct resize *resize = state->input;
-    switch (key) {
-    case ARGP_KEY_ARG:
-        if (state->arg_num == 0)
-            resize->message.lease_id = lease_id_argument(text);
-        else if (state->arg_num == 1)
-            resize->message.n_bytes = sizes_argument("resize", text, resize->bytes);
-        else
-            return ARGP_ERR_UNKNOWN;
-        return 0;
-    case ARGP_KEY_END:
-        if (!resize->message.n_bytes)
-            usage_error(state, "give a lease's id and its new size: %s 17 30G", state->name);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
 int resize_main(int argc, char **argv)
 {
-    static const struct argp argp = {NULL, parse_option, "ID SIZE[,SIZE...]", doc, 0, 0, 0};
-    struct resize resize = {.message = PB_INIT(RESIZE_REQUEST)};
-    resize.message.bytes = resize.bytes;
-    bool json = parse_arguments_and_json(&argp, argc, argv, &resize);
+    struct parser parser = {doc, "ID SIZE[,SIZE...]", .max_operands = ANY_NUMBER};
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    char **operands = parser.operands;
 
-    PB(Lease) *lease = call_broker("Resize", &resize.message);
+    uint64_t bytes[MAX_LEASE_GPUS];
+    PB(ResizeRequest) request = PB_INIT(RESIZE_REQUEST);
+    request.lease_id = operands[0] ? lease_id_argument(operands[0]) : 0;
+    if (!operands[0] || !operands[1])
+        usage_error("give a lease's id and its new size: %s 17 30G", argv[0]);
+    request.bytes = bytes;
+    request.n_bytes = sizes_argument("resize", operands[1], bytes);
+    /* This is checked last, so that "30 G" is told how to write a size. */
+    if (operands[2])
+        usage_error("unexpected argument %s", quoted(operands[2]).text);
+
+    PB(Lease) *lease = call_broker("Resize", &request);
     int code = EX_OK;
     if (json)
         code = print_json(lease_json(lease));

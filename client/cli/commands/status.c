@@ -34,10 +34,11 @@ static int print_status(const PB(GetStatusReply) *status)
 
 int status_main(int argc, char **argv)
 {
-    struct argp argp = hosts_argp;
-    argp.doc = doc;
     struct hosts hosts = {0};
-    bool json = parse_arguments_and_json(&argp, argc, argv, &hosts);
+    struct parser parser = {.doc = doc};
+    add_hosts_options(&parser, &hosts);
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    check_hosts_options(&hosts);
     if (hosts.count)
         return status_on_hosts(&hosts, json);
 

@@ -20,7 +20,6 @@
 struct usage_options {
     struct period period;
     struct hosts hosts;
-    bool csv;
 };
 
 /* Users are matched by name, since one person's uid may differ between machines. */
@@ -35,17 +34,6 @@ struct accounts {
     size_t count;
 };
 
-/* Arguments */
-
-enum {
-    KEY_CSV = FIRST_LONG_KEY
-};
-
-static const struct argp_option option_list[] = {
-    {"csv", KEY_CSV, NULL, 0, "Print CSV", 0},
-    {0},
-};
-
 static const char doc[] =
     "Show how much memory each user leased and used, and how they fared.\v"
     "Without --since, the period is 7 days long.\n" PERIOD_HELP "\n"
@@ -53,23 +41,6 @@ static const char doc[] =
     "  gpubroker usage --since 30d\n"
     "  gpubroker usage --since 2031-03-01 --until 2031-04-01 --csv > march.csv\n"
     "  gpubroker usage --hosts gpu1,gpu2";
-
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    struct usage_options *options = state->input;
-    (void)text;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &options->period;
-        state->child_inputs[1] = &options->hosts;
-        return 0;
-    case KEY_CSV:
-        options->csv = true;
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
 
 /* Gathering */
 
@@ -250,13 +221,17 @@ static json_t *usage_json(const struct accounts *accounts, const struct usage_op
 
 int usage_main(int argc, char **argv)
 {
-    static const struct argp_child children[] = {
-        {.argp = &period_argp}, {.argp = &hosts_argp}, {0}};
-    static const struct argp argp = {option_list, parse_option, 0, doc, children, 0, 0};
     struct usage_options options = {0};
-    bool json = parse_arguments_and_json(&argp, argc, argv, &options);
-    if (json && options.csv)
-        return fail_input("choose one of --csv and --json (see '%s --help')", argv[0]);
+    bool csv = false;
+    struct parser parser = {.doc = doc};
+    add_period_options(&parser, &options.period);
+    add_hosts_options(&parser, &options.hosts);
+    add_flag(&parser, "csv", &csv, "Print CSV");
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    check_hosts_options(&options.hosts);
+    check_period(&options.period);
+    if (json && csv)
+        usage_error("choose one of --csv and --json");
 
     struct period *period = &options.period;
     int64_t end_unix_ms =
@@ -275,7 +250,7 @@ int usage_main(int argc, char **argv)
 
     if (json) {
         print_json(usage_json(&accounts, &options));
-    } else if (answered && options.csv) {
+    } else if (answered && csv) {
         print_csv(&accounts);
     } else if (answered) {
         print_heading(&options);

@@ -11,32 +11,13 @@
 #include "commands.h"
 #include "proto/values/text.h"
 
-static error_t parse_why(int key, char *text, struct argp_state *state)
-{
-    PB(WhyRequest) *request = state->input;
-    switch (key) {
-    case ARGP_KEY_ARG:
-        if (state->arg_num > 0)
-            return ARGP_ERR_UNKNOWN;
-        request->lease_id = lease_id_argument(text);
-        return 0;
-    case ARGP_KEY_NO_ARGS:
-        usage_error(state, "give the id of a request");
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
-static const struct argp why_argp = {
-    .parser = parse_why,
-    .args_doc = "ID",
-    .doc = "Say what a request waits for, who holds that, and when it should start.\v"
-           "For one that no longer waits, say what became of it.\n"
-           "\n"
-           "Examples:\n"
-           "  gpubroker why 42\n"
-           "  gpubroker why 42 --json | jq .start_unix_ms",
-};
+static const char doc[] =
+    "Say what a request waits for, who holds that, and when it should start.\v"
+    "For one that no longer waits, say what became of it.\n"
+    "\n"
+    "Examples:\n"
+    "  gpubroker why 42\n"
+    "  gpubroker why 42 --json | jq .start_unix_ms";
 
 static void print_forecast(const PB(WhyReply) *why)
 {
@@ -123,8 +104,13 @@ static json_t *why_json(const PB(WhyReply) *why)
 
 int why_main(int argc, char **argv)
 {
+    struct parser parser = {doc, "ID", .max_operands = 1};
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    if (!parser.operands[0])
+        usage_error("give the id of a request");
+
     PB(WhyRequest) request = PB_INIT(WHY_REQUEST);
-    bool json = parse_arguments_and_json(&why_argp, argc, argv, &request);
+    request.lease_id = lease_id_argument(parser.operands[0]);
     PB(WhyReply) *why = call_broker("Why", &request);
     int code = EX_SOFTWARE;
     if (!why->lease)

@@ -53,17 +53,6 @@ static const struct {
     [VERDICT_FAILED] = {"failed", STYLE_RED},
 };
 
-enum {
-    KEY_TIMEOUT = FIRST_LONG_KEY,
-    KEY_PROBE,
-};
-
-static const struct argp_option options[] = {
-    {"timeout", KEY_TIMEOUT, "TIME", 0, "For each check that calls the driver (default 1m)", 0},
-    {"probe", KEY_PROBE, "NAME", OPTION_HIDDEN, NULL, 0},
-    {0},
-};
-
 static const char doc[] = "Check that leases work here for you, and say how to fix what does not.\v"
                           "It takes two small leases for a moment, and never waits in the queue.\n"
                           "\n"
@@ -71,20 +60,12 @@ static const char doc[] = "Check that leases work here for you, and say how to f
                           "  gpubroker doctor\n"
                           "  ssh gpu1 gpubroker doctor --json";
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_timeout(char *text, void *target)
 {
-    struct check_context *context = state->input;
-    switch (key) {
-    case KEY_TIMEOUT:
-        context->timeout_ms = duration_argument("--timeout", text);
-        if (!context->timeout_ms)
-            usage_error(state, "--timeout is 0: give the driver some time, like 1m");
-        return 0;
-    case KEY_PROBE:
-        run_probe(text);
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    struct check_context *context = target;
+    context->timeout_ms = duration_argument("--timeout", text);
+    if (!context->timeout_ms)
+        usage_error("--timeout is 0: give the driver some time, like 1m");
 }
 
 /* The first line of the detail goes beside the verdict, and the rest under it. */
@@ -127,9 +108,15 @@ static json_t *finding_json(const char *name, const struct finding *finding)
 
 int doctor_main(int argc, char **argv)
 {
-    static const struct argp argp = {.options = options, .parser = parse_option, .doc = doc};
     struct check_context context = {.channel.fd = -1, .timeout_ms = DEFAULT_TIMEOUT_MS};
-    bool json = parse_arguments_and_json(&argp, argc, argv, &context);
+    const char *probe = NULL;
+    struct parser parser = {.doc = doc};
+    add_option(&parser, "timeout", "TIME", parse_timeout, &context,
+               "For each check that calls the driver (default 1m)");
+    add_option(&parser, "probe", "NAME", store_text, &probe, NULL)->flags = OPTION_HIDDEN;
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    if (probe)
+        run_probe(probe);
 
     json_t *findings = json_array();
     unsigned failed = 0;

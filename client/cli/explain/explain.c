@@ -13,26 +13,14 @@
 #include "scan.h"
 #include "show.h"
 
-static error_t parse_explain(int key, char *text, struct argp_state *state)
-{
-    const char **path = state->input;
-    if (key != ARGP_KEY_ARG || state->arg_num > 0)
-        return ARGP_ERR_UNKNOWN;
-    *path = text;
-    return 0;
-}
-
-static const struct argp explain_argp = {
-    .parser = parse_explain,
-    .args_doc = "[LOG]",
-    .doc = "Say why a job ran out of memory, from its log, and what to do about it.\v"
-           "It reads standard input if LOG is - or is left out, and needs no broker.\n"
-           "\n"
-           "Examples:\n"
-           "  gpubroker explain slurm-4242.out\n"
-           "  python train.py 2>&1 | gpubroker explain\n"
-           "  gpubroker explain --json train.log | jq -r '.failures[].cause'",
-};
+static const char doc[] =
+    "Say why a job ran out of memory, from its log, and what to do about it.\v"
+    "It reads standard input if LOG is - or is left out, and needs no broker.\n"
+    "\n"
+    "Examples:\n"
+    "  gpubroker explain slurm-4242.out\n"
+    "  python train.py 2>&1 | gpubroker explain\n"
+    "  gpubroker explain --json train.log | jq -r '.failures[].cause'";
 
 /* Read as it is, a compressed log would seem to have no failure. */
 static const char *find_decompressor(const uint8_t *head, size_t length)
@@ -90,8 +78,9 @@ static int show_findings(const struct findings *findings, bool json)
 
 int explain_main(int argc, char **argv)
 {
-    const char *path = "-";
-    bool json = parse_arguments_and_json(&explain_argp, argc, argv, &path);
+    struct parser parser = {doc, "[LOG]", .max_operands = 1};
+    bool json = parse_arguments_and_json(&parser, argc, argv);
+    const char *path = parser.operands[0] ?: "-";
 
     struct shown_text name = textfile_name(path);
     FILE *log = textfile_open(path);

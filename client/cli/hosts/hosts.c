@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/base/arguments.h"
 #include "client/cli/base/child.h"
 #include "client/cli/base/errors.h"
 #include "proto/values/text.h"
@@ -20,11 +19,6 @@ enum {
 };
 
 /* Arguments */
-
-enum {
-    KEY_HOSTS = FIRST_LONG_KEY,
-    KEY_TIMEOUT,
-};
 
 /* ssh inserts the name unquoted into the user's ProxyCommand, which a shell runs. */
 static void check_name(const char *name)
@@ -49,38 +43,36 @@ static void add_host(struct hosts *hosts, const char *name)
     hosts->items[hosts->count++] = (struct host){.name = or_exit(strdup(name))};
 }
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_hosts(char *text, void *hosts)
 {
-    struct hosts *hosts = state->input;
-    switch (key) {
-    case KEY_HOSTS:
-        if (!text[strspn(text, SEPARATORS)])
-            usage_error(state, "--hosts is empty: name some, like gpu1,gpu2");
-        for (const char *name; (name = strsep(&text, SEPARATORS));)
-            if (*name)
-                add_host(hosts, name);
-        return 0;
-    case KEY_TIMEOUT:
-        hosts->timeout_ms = duration_argument("--timeout", text);
-        if (!hosts->timeout_ms)
-            usage_error(state, "--timeout is 0: give the hosts some time, like 20s");
-        return 0;
-    case ARGP_KEY_END:
-        if (hosts->timeout_ms && !hosts->count)
-            usage_error(state, "--timeout goes with --hosts");
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    if (!text[strspn(text, SEPARATORS)])
+        usage_error("--hosts is empty: name some, like gpu1,gpu2");
+    for (const char *name; (name = strsep(&text, SEPARATORS));)
+        if (*name)
+            add_host(hosts, name);
 }
 
-static const struct argp_option options[] = {
-    {"hosts", KEY_HOSTS, "A,B,C", 0, "On these machines, over your own ssh", 0},
-    {"timeout", KEY_TIMEOUT, "TIME", 0, "How long each of them may take (default 20s)", 0},
-    {0},
-};
+static void parse_timeout(char *text, void *target)
+{
+    struct hosts *hosts = target;
+    hosts->timeout_ms = duration_argument("--timeout", text);
+    if (!hosts->timeout_ms)
+        usage_error("--timeout is 0: give the hosts some time, like 20s");
+}
 
-const struct argp hosts_argp = {.options = options, .parser = parse_option};
+void add_hosts_options(struct parser *parser, struct hosts *hosts)
+{
+    add_option(parser, "hosts", "A,B,C", parse_hosts, hosts,
+               "On these machines, over your own ssh");
+    add_option(parser, "timeout", "TIME", parse_timeout, hosts,
+               "How long each of them may take (default 20s)");
+}
+
+void check_hosts_options(const struct hosts *hosts)
+{
+    if (hosts->timeout_ms && !hosts->count)
+        usage_error("--timeout goes with --hosts");
+}
 
 /* Running */
 

@@ -1,8 +1,7 @@
 /* --hosts: the same command on several machines, over the user's own ssh. */
 #pragma once
 
-#include <argp.h>
-
+#include "client/cli/base/arguments.h"
 #include "client/cli/output/json.h"
 #include "proto/values/problem.h"
 
@@ -23,8 +22,9 @@ struct hosts {
     int64_t timeout_ms;
 };
 
-/* --hosts and --timeout, as a parser whose input is a struct hosts. */
-extern const struct argp hosts_argp;
+/* --hosts and --timeout. Call check_hosts_options() after parsing. */
+void add_hosts_options(struct parser *parser, struct hosts *hosts);
+void check_hosts_options(const struct hosts *hosts);
 
 /*
  * Runs `gpubroker COMMAND --json` on each host, with `input` on its stdin. A remote shell parses

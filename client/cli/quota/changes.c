@@ -9,28 +9,15 @@
 #include "subcommands.h"
 #include "subject.h"
 
-static const struct argp_option history_options[] = {
-    {"limit", 'n', "N", 0, "Show the newest N (default 50)", 0},
-    {0},
-};
-
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_limit(char *text, void *limit)
 {
-    PB(GetQuotaHistoryRequest) *request = state->input;
-    if (key != 'n')
-        return ARGP_ERR_UNKNOWN;
-    request->limit = (uint32_t)integer_argument("--limit", text, 1, MAX_HISTORY_ROWS);
-    return 0;
+    *(uint32_t *)limit = (uint32_t)integer_argument("--limit", text, 1, MAX_HISTORY_ROWS);
 }
 
-static const struct argp history_argp = {
-    .options = history_options,
-    .parser = parse_option,
-    .doc = "Show who changed which quota, and when, newest first.\v"
-           "Examples:\n"
-           "  gpubroker quota history\n"
-           "  gpubroker quota history --limit 1000 --json",
-};
+static const char history_doc[] = "Show who changed which quota, and when, newest first.\v"
+                                  "Examples:\n"
+                                  "  gpubroker quota history\n"
+                                  "  gpubroker quota history --limit 1000 --json";
 
 static const struct column change_columns[] = {
     {"WHEN", COLUMN_OPTIONAL}, {"BY", COLUMN_OPTIONAL}, {"POLICY", 0}, {"FIELD", 0},
@@ -107,7 +94,10 @@ int quota_history_main(int argc, char **argv)
 {
     PB(GetQuotaHistoryRequest) request = PB_INIT(GET_QUOTA_HISTORY_REQUEST);
     request.limit = DEFAULT_HISTORY_ROWS;
-    bool json = parse_arguments_and_json(&history_argp, argc, argv, &request);
+    struct parser parser = {.doc = history_doc};
+    add_option(&parser, "limit", "N", parse_limit, &request.limit, "Show the newest N (default 50)")
+        ->key = 'n';
+    bool json = parse_arguments_and_json(&parser, argc, argv);
 
     PB(QuotaChanges) *changes = call_broker("GetQuotaHistory", &request);
     if (json)

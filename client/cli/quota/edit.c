@@ -10,14 +10,10 @@
 
 #define WHO "USER|@GROUP|--default"
 
-enum {
-    KEY_DEFAULT = FIRST_LONG_KEY,
-    KEY_FIRST_FIELD, /* the other fields follow, in the order of `fields` */
-};
-
-struct edit {
-    struct policy policy;
-    bool json;
+/* The target of one field's option. */
+struct field_option {
+    const struct field *field;
+    struct setting *setting;
 };
 
 static const char set_doc[] =
@@ -38,11 +34,13 @@ static const char unset_doc[] =
     "  gpubroker quota unset alice\n"
     "  gpubroker quota unset @vision --group-mem";
 
-static void set_subject(struct argp_state *state, PB(Subject) *subject, const char *text)
+/* `text` is NULL for --default. */
+static void set_subject(char *text, void *target)
 {
+    PB(Subject) *subject = target;
     struct problem problem;
     if (subject->scope != PB_ENUM(SCOPE, UNSPECIFIED))
-        usage_error(state, "%s is one too many: name a single " WHO,
+        usage_error("%s is one too many: name a single " WHO,
                     quoted(text ? text : "--default").text);
     if (!text)
         *subject = default_subject();
@@ -51,10 +49,10 @@ static void set_subject(struct argp_state *state, PB(Subject) *subject, const ch
 }
 
 /* `text` is NULL for `unset`. */
-static void set_field(struct policy *policy, size_t index, const char *text)
+static void set_field(char *text, void *target)
 {
-    const struct field *field = &fields[index];
-    struct setting *setting = &policy->settings[index];
+    const struct field *field = ((struct field_option *)target)->field;
+    struct setting *setting = ((struct field_option *)target)->setting;
     struct problem problem;
     int64_t value = 0;
     if (text && !parse_value(field, text, &value, &problem))
@@ -65,65 +63,50 @@ static void set_field(struct policy *policy, size_t index, const char *text)
     *setting = (struct setting){.is_set = true, .value = value};
 }
 
-static void check_edit(struct argp_state *state, const struct policy *policy)
+static void check_edit(const struct policy *policy)
 {
     struct problem problem;
     if (policy->subject.scope == PB_ENUM(SCOPE, UNSPECIFIED))
-        usage_error(state, "say whose quota: " WHO);
+        usage_error("say whose quota: " WHO);
     for (size_t i = 0; i < FIELD_COUNT; i++)
         if (policy->settings[i].is_set &&
             !check_field_applies(&fields[i], &policy->subject, &problem))
             exit(fail_input("--%s: %s", fields[i].option, problem.text));
 }
 
-static error_t parse_edit(int key, char *text, struct argp_state *state)
-{
-    struct policy *policy = state->input;
-    switch (key) {
-    case KEY_DEFAULT:
-    case ARGP_KEY_ARG:
-        set_subject(state, &policy->subject, text);
-        return 0;
-    case ARGP_KEY_END:
-        check_edit(state, policy);
-        return 0;
-    default:
-        if (key < KEY_FIRST_FIELD || key >= KEY_FIRST_FIELD + FIELD_COUNT)
-            return ARGP_ERR_UNKNOWN;
-        set_field(policy, (size_t)(key - KEY_FIRST_FIELD), text);
-        return 0;
-    }
-}
-
-static struct edit parse_edit_arguments(int argc, char **argv, const char *doc, bool with_values)
+/* Returns whether --json was given. */
+static bool parse_policy(int argc, char **argv, const char *doc, bool with_values,
+                         struct policy *policy)
 {
     static const char *const placeholders[] = {
         [TYPE_SIZE] = "SIZE", [TYPE_TIME] = "TIME", [TYPE_NUMBER] = "N"};
-    struct argp_option options[FIELD_COUNT + 2] = {
-        [FIELD_COUNT] = {"default", KEY_DEFAULT, NULL, 0, "The default policy", FIELD_COUNT + 1},
-    };
+    struct parser parser = {doc, WHO, .max_operands = ANY_NUMBER};
+    struct field_option targets[FIELD_COUNT];
     /* argp sorts the options of a group by name, so each field is in a group of its own. */
-    for (int i = 0; i < FIELD_COUNT; i++)
-        options[i] = (struct argp_option){.name = fields[i].option,
-                                          .key = KEY_FIRST_FIELD + i,
-                                          .arg = with_values ? placeholders[fields[i].type] : NULL,
-                                          .doc = fields[i].help,
-                                          .group = i + 1};
+    for (int i = 0; i < FIELD_COUNT; i++) {
+        const char *placeholder = with_values ? placeholders[fields[i].type] : NULL;
+        targets[i] = (struct field_option){&fields[i], &policy->settings[i]};
+        add_option(&parser, fields[i].option, placeholder, set_field, &targets[i], fields[i].help)
+            ->group = i + 1;
+    }
+    add_option(&parser, "default", NULL, set_subject, &policy->subject, "The default policy")
+        ->group = FIELD_COUNT + 1;
+    bool json = parse_arguments_and_json(&parser, argc, argv);
 
-    const struct argp argp = {
-        .options = options, .parser = parse_edit, .args_doc = WHO, .doc = doc};
-    struct edit edit = {0};
-    edit.json = parse_arguments_and_json(&argp, argc, argv, &edit.policy);
-    return edit;
+    for (char **name = parser.operands; *name; name++)
+        set_subject(*name, &policy->subject);
+    check_edit(policy);
+    return json;
 }
 
 int quota_set_main(int argc, char **argv)
 {
-    struct edit edit = parse_edit_arguments(argc, argv, set_doc, true);
+    struct policy policy = {0};
+    bool json = parse_policy(argc, argv, set_doc, true, &policy);
     PB(ChangeQuotasRequest) request = PB_INIT(CHANGE_QUOTAS_REQUEST);
-    request.set = policies_to_rules(&edit.policy, 1, &request.n_set);
+    request.set = policies_to_rules(&policy, 1, &request.n_set);
     int code = request.n_set > 0
-                   ? change_quotas(&request, edit.json)
+                   ? change_quotas(&request, json)
                    : fail_input("say what to set, as in --mem 40G (see '%s --help')", argv[0]);
     free(request.set);
     return code;
@@ -131,16 +114,17 @@ int quota_set_main(int argc, char **argv)
 
 int quota_unset_main(int argc, char **argv)
 {
-    struct edit edit = parse_edit_arguments(argc, argv, unset_doc, false);
+    struct policy policy = {0};
+    bool json = parse_policy(argc, argv, unset_doc, false, &policy);
     PB(ChangeQuotasRequest) request = PB_INIT(CHANGE_QUOTAS_REQUEST);
-    request.unset = policies_to_rules(&edit.policy, 1, &request.n_unset);
+    request.unset = policies_to_rules(&policy, 1, &request.n_unset);
 
     PB(Rule) everything = PB_INIT(RULE);
-    everything.subject = &edit.policy.subject;
+    everything.subject = &policy.subject;
     if (request.n_unset == 0)
         request.unset[request.n_unset++] = &everything;
 
-    int code = change_quotas(&request, edit.json);
+    int code = change_quotas(&request, json);
     free(request.unset);
     return code;
 }

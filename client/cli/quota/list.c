@@ -8,21 +8,19 @@
 #include "subcommands.h"
 #include "subject.h"
 
-static const struct argp list_argp = {
-    .doc = "Show every policy. A dash is a field that the policy does not set.\v"
-           "Examples:\n"
-           "  gpubroker quota list\n"
-           "  gpubroker quota list --json",
-};
+static const char list_doc[] =
+    "Show every policy. A dash is a field that the policy does not set.\v"
+    "Examples:\n"
+    "  gpubroker quota list\n"
+    "  gpubroker quota list --json";
 
-static const struct argp export_argp = {
-    .doc = "Write every policy as an INI file that 'gpubroker quota apply' reads.\v"
-           "With --json it is the same as 'gpubroker quota list'.\n"
-           "\n"
-           "Examples:\n"
-           "  gpubroker quota export > quotas.ini\n"
-           "  gpubroker quota export | ssh gpu2 gpubroker quota apply -",
-};
+static const char export_doc[] =
+    "Write every policy as an INI file that 'gpubroker quota apply' reads.\v"
+    "With --json it is the same as 'gpubroker quota list'.\n"
+    "\n"
+    "Examples:\n"
+    "  gpubroker quota export > quotas.ini\n"
+    "  gpubroker quota export | ssh gpu2 gpubroker quota apply -";
 
 static const struct column policy_columns[1 + FIELD_COUNT + 1] = {
     {"POLICY", 0},
@@ -71,10 +69,10 @@ static json_t *policies_json(const struct policies *policies)
     return object_json((const struct json_member[]){{"policies", array}, {0}});
 }
 
-static int show_policies(const struct argp *argp, void (*print)(const struct policies *policies),
-                         int argc, char **argv)
+static int show_policies(const char *doc, void (*print)(const struct policies *policies), int argc,
+                         char **argv)
 {
-    bool json = parse_arguments_and_json(argp, argc, argv, NULL);
+    bool json = parse_arguments_and_json(&(struct parser){.doc = doc}, argc, argv);
 
     struct policies policies = fetch_policies();
     if (json)
@@ -87,10 +85,10 @@ static int show_policies(const struct argp *argp, void (*print)(const struct pol
 
 int quota_list_main(int argc, char **argv)
 {
-    return show_policies(&list_argp, print_policy_table, argc, argv);
+    return show_policies(list_doc, print_policy_table, argc, argv);
 }
 
 int quota_export_main(int argc, char **argv)
 {
-    return show_policies(&export_argp, print_policy_file, argc, argv);
+    return show_policies(export_doc, print_policy_file, argc, argv);
 }

@@ -22,24 +22,11 @@ static uint32_t user_argument(const char *text)
     return subject.id;
 }
 
-static error_t parse_show(int key, char *text, struct argp_state *state)
-{
-    PB(GetQuotaRequest) *request = state->input;
-    if (key != ARGP_KEY_ARG || state->arg_num > 0)
-        return ARGP_ERR_UNKNOWN;
-    request->who_case = GPUBROKER__V1__GET_QUOTA_REQUEST__WHO_UID;
-    request->uid = user_argument(text);
-    return 0;
-}
-
-static const struct argp show_argp = {
-    .parser = parse_show,
-    .args_doc = "[USER]",
-    .doc = "Show your limits or USER's, where each comes from, and how much is in use.\v"
-           "Examples:\n"
-           "  gpubroker quota show\n"
-           "  gpubroker quota show alice --json",
-};
+static const char doc[] =
+    "Show your limits or USER's, where each comes from, and how much is in use.\v"
+    "Examples:\n"
+    "  gpubroker quota show\n"
+    "  gpubroker quota show alice --json";
 
 static const struct column limit_columns[] = {
     {"FIELD", 0}, {"LIMIT", COLUMN_RIGHT}, {"IN USE", COLUMN_RIGHT}, {"FROM", COLUMN_TRUNCATED},
@@ -118,9 +105,14 @@ static json_t *quota_json(const PB(GetQuotaReply) *quota)
 
 int quota_show_main(int argc, char **argv)
 {
-    PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
-    bool json = parse_arguments_and_json(&show_argp, argc, argv, &request);
+    struct parser parser = {doc, "[USER]", .max_operands = 1};
+    bool json = parse_arguments_and_json(&parser, argc, argv);
 
+    PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
+    if (parser.operands[0]) {
+        request.who_case = GPUBROKER__V1__GET_QUOTA_REQUEST__WHO_UID;
+        request.uid = user_argument(parser.operands[0]);
+    }
     PB(GetQuotaReply) *quota = call_broker("GetQuota", &request);
     int code = json ? print_json(quota_json(quota)) : print_quota(quota);
     pb_free(quota);

@@ -27,7 +27,6 @@
 struct top {
     struct view_options view;
     int64_t interval_ms;
-    bool json;
 
     int poller_fd;
     PB(GetStatusReply) *status; /* the latest reply */
@@ -46,21 +45,6 @@ struct top {
 
 /* Arguments */
 
-enum {
-    KEY_MINE = FIRST_LONG_KEY,
-    KEY_SORT,
-    KEY_INTERVAL,
-    KEY_JSON,
-};
-
-static const struct argp_option options[] = {
-    {"mine", KEY_MINE, NULL, 0, "Start with only your own leases, processes and requests", 0},
-    {"sort", KEY_SORT, "BY", 0, "size (the default), used, age, user or gpu", 0},
-    {"interval", KEY_INTERVAL, "TIME", 0, "Between updates (default 1s)", 0},
-    {"json", KEY_JSON, NULL, 0, "Print what 'status --json' does, once", 0},
-    {0},
-};
-
 static const char doc[] = "Watch the cards, who holds their memory, and who is waiting for it.\v"
                           "Keys:\n"
                           "  arrows, j, k, PgUp, PgDn, Home, End   move\n"
@@ -74,31 +58,21 @@ static const char doc[] = "Watch the cards, who holds their memory, and who is w
                           "  gpubroker top\n"
                           "  gpubroker top --mine --sort age";
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_sort_key(char *text, void *sort_key)
 {
-    struct top *top = state->input;
     struct problem problem;
-    int64_t sort_key;
-    switch (key) {
-    case KEY_MINE:
-        top->view.mine = true;
-        return 0;
-    case KEY_SORT:
-        if (!parse_choice(text, SORT_KEY_NAMES, &sort_key, &problem))
-            exit(fail_input("--sort: %s", problem.text));
-        top->view.sort_key = (enum sort_key)sort_key;
-        return 0;
-    case KEY_INTERVAL:
-        top->interval_ms = duration_argument("--interval", text);
-        if (top->interval_ms < MIN_INTERVAL_MS || top->interval_ms > HOUR_MS)
-            exit(fail_input("--interval: %s is not from 100ms to 1h", quoted(text).text));
-        return 0;
-    case KEY_JSON:
-        top->json = true;
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    int64_t choice;
+    if (!parse_choice(text, SORT_KEY_NAMES, &choice, &problem))
+        exit(fail_input("--sort: %s", problem.text));
+    *(enum sort_key *)sort_key = (enum sort_key)choice;
+}
+
+static void parse_interval(char *text, void *target)
+{
+    struct top *top = target;
+    top->interval_ms = duration_argument("--interval", text);
+    if (top->interval_ms < MIN_INTERVAL_MS || top->interval_ms > HOUR_MS)
+        exit(fail_input("--interval: %s is not from 100ms to 1h", quoted(text).text));
 }
 
 /* Drawing */
@@ -301,16 +275,23 @@ static int run_interactively(struct top *top)
 
 int top_main(int argc, char **argv)
 {
-    static const struct argp argp = {.options = options, .parser = parse_option, .doc = doc};
     struct top top = {.interval_ms = SECOND_MS};
-    parse_arguments(&argp, 0, argc, argv, &top);
-    if (!top.json && !(isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)))
+    bool json = false;
+    struct parser parser = {.doc = doc};
+    add_flag(&parser, "mine", &top.view.mine,
+             "Start with only your own leases, processes and requests");
+    add_option(&parser, "sort", "BY", parse_sort_key, &top.view.sort_key,
+               "size (the default), used, age, user or gpu");
+    add_option(&parser, "interval", "TIME", parse_interval, &top, "Between updates (default 1s)");
+    add_flag(&parser, "json", &json, "Print what 'status --json' does, once");
+    parse_arguments(&parser, argc, argv);
+    if (!json && !(isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)))
         return fail_input("top needs a terminal: use 'gpubroker status', or over ssh, 'ssh -t'");
 
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
     top.status = call_broker("GetStatus", &request);
     top.last_reply_ms = monotonic_ms();
-    int code = top.json ? print_json(status_json(top.status)) : run_interactively(&top);
+    int code = json ? print_json(status_json(top.status)) : run_interactively(&top);
     child_free(&top.release);
     page_free(&top.page);
     pb_free(top.status);

@@ -25,8 +25,9 @@ struct request {
 /* Parses "20G" or "14G,9G", and returns the number of sizes. */
 size_t sizes_argument(const char *option, const char *text, uint64_t bytes[MAX_LEASE_GPUS]);
 
-/* A child parser. Its input is a request whose message has its initial values and its kind. */
-extern const struct argp request_argp;
+/* Initialises `request`. Call resolve_request_options() after parsing. */
+void add_request_options(struct parser *parser, struct request *request, PB(Kind) kind);
+void resolve_request_options(struct request *request);
 
 /* Limits the request to the cards that the caller may use. Returns the exit code. */
 int request_restrict_cards(struct request *request);

@@ -91,13 +91,13 @@ __attribute__((format(printf, 2, 3))) static void notify(const struct supervisor
         complain("%s", text);
 }
 
-int64_t grace_argument(const char *text)
+void parse_grace(char *text, void *grace_ms)
 {
     int64_t ms = duration_argument("--grace", text);
     if (ms > MAX_GRACE_MS)
         exit(fail_input("--grace: %s is too long: the most is %s", format_duration_exact(ms).text,
                         format_duration(MAX_GRACE_MS).text));
-    return ms;
+    *(int64_t *)grace_ms = ms;
 }
 
 static void enter_stage(struct supervisor *supervisor, enum stage stage, int64_t duration_ms)

@@ -8,8 +8,8 @@
 
 #define DEFAULT_GRACE_MS (10 * SECOND_MS)
 
-/* Parses --grace. The value is limited, since a job can outlast its --time by that much. */
-int64_t grace_argument(const char *text);
+/* The option_fn of --grace. It is limited, since a job can outlast its --time by that much. */
+void parse_grace(char *text, void *grace_ms);
 
 struct job_plan {
     char **command;
