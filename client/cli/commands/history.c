@@ -87,7 +87,7 @@ static void add_row(void *table, const PB(Lease) *lease)
     table_add_text(table, outcome_name(lease->outcome).text);
     table_add_text(table, escaped(lease->name).text);
     if (*lease_reason(lease))
-        table_add_note(table, STYLE_DIM, lease_reason(lease));
+        table_add_note(table, STYLE_DIM, "%s", lease_reason(lease));
 }
 
 /* The broker sends a page at a time. Returns the number of leases visited. */

@@ -74,13 +74,12 @@ static void add_host(struct table *table, const struct host *host, struct freest
         table_style_cell(table, fullness_style(&gpu));
         table_add_text(table, format_size((int64_t)gpu.available_bytes).text);
         table_add_text(table, format_size((int64_t)gpu.total_bytes).text);
-        table_add_text(table, format_text("%.0zu", i == 0 ? waiting : 0).text); /* nothing for 0 */
+        table_add_cell(table, "%.0zu", i == 0 ? waiting : 0); /* nothing for 0 */
         table_add_text(table, escaped(strip_vendor(reply_text(object, "model"))).text);
         table_add_text(table, describe_users(host->reply, gpu.index).text);
         if (*reply_text(object, "fault"))
-            table_add_note(
-                table, STYLE_RED,
-                format_text("out of service: %s", escaped(reply_text(object, "fault")).text).text);
+            table_add_note(table, STYLE_RED, "out of service: %s",
+                           escaped(reply_text(object, "fault")).text);
         if (json_is_true(json_object_get(object, "drained")))
             table_add_note(table, STYLE_YELLOW, "drained");
         if (gpu.available_bytes > freest->available_bytes)

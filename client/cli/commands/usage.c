@@ -137,12 +137,10 @@ static void add_row(struct table *table, const char *name, const struct account 
 {
     table_add_row(table);
     table_add_text(table, name);
-    table_add_text(table, format_text("%.2f", account->leased_gib_hours).text);
-    table_add_text(table, format_text("%.2f", account->used_gib_hours).text);
+    table_add_cell(table, "%.2f", account->leased_gib_hours);
+    table_add_cell(table, "%.2f", account->used_gib_hours);
     if (account->leased_gib_hours > 0)
-        table_add_text(
-            table,
-            format_text("%.0f%%", 100 * account->used_gib_hours / account->leased_gib_hours).text);
+        table_add_cell(table, "%.0f%%", 100 * account->used_gib_hours / account->leased_gib_hours);
     else
         table_add_text(table, "-");
     table_add_number(table, account->jobs);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <libsmartcols/libsmartcols.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -94,9 +95,19 @@ void table_add_text(struct table *table, const char *text)
     scols_line_refer_data(table->row, column, make_displayable(text));
 }
 
+void table_add_cell(struct table *table, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    table_add_text(table, text);
+}
+
 void table_add_number(struct table *table, int64_t number)
 {
-    table_add_text(table, format_text("%" PRId64, number).text);
+    table_add_cell(table, "%" PRId64, number);
 }
 
 void table_style_cell(struct table *table, const char *style)
@@ -104,12 +115,19 @@ void table_style_cell(struct table *table, const char *style)
     scols_cell_set_color(scols_line_get_cell(table->row, table->next_cell - 1), style);
 }
 
-void table_add_note(struct table *table, const char *style, const char *text)
+void table_add_note(struct table *table, const char *style, const char *format, ...)
 {
     struct note *note = get_or_add_note(table);
-    if (!*note->text)
+    if (*note->text)
+        APPEND_TEXT(note->text, "; ");
+    else
         note->style = style;
-    APPEND_TEXT(note->text, "%s%s", *note->text ? "; " : "", text);
+
+    size_t length = strlen(note->text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note->text + length, sizeof(note->text) - length, format, arguments);
+    va_end(arguments);
 }
 
 static char *render(const struct table *table)
@@ -126,10 +144,20 @@ static size_t column_width(const struct table *table, size_t index)
     return scols_column_is_hidden(column) ? 0 : scols_column_get_width(column) + strlen(GAP);
 }
 
-/*
- * libsmartcols measures the columns and cuts the last. It cannot leave out a column in the middle,
- * and it is never given less width than that one cut needs, since it might then break up figures.
- */
+/* A cell is shortened in place, since it loses at least as many bytes as the ellipsis has. */
+static void cut_last_column(struct table *table, size_t width)
+{
+    struct libscols_iter *rows = or_exit(scols_new_iter(SCOLS_ITER_FORWARD));
+    for (struct libscols_line *row; scols_table_next_line(table->cells, rows, &row) == 0;) {
+        char *text = (char *)scols_cell_get_data(scols_line_get_cell(row, table->column_count - 1));
+        if (text && text_width(text) > width)
+            memcpy(text + bytes_that_fit(text, width - strlen(ELLIPSIS)), ELLIPSIS,
+                   sizeof(ELLIPSIS));
+    }
+    scols_free_iter(rows);
+}
+
+/* libsmartcols measures the columns, but cannot leave out one in the middle or mark a cut. */
 static void fit_to_terminal(struct table *table, size_t available)
 {
     free(render(table));
@@ -146,41 +174,31 @@ static void fit_to_terminal(struct table *table, size_t available)
             set_column_flags(table, i, SCOLS_FL_HIDDEN);
         }
     }
-    if (width > available && cuttable) {
-        set_column_flags(table, last, SCOLS_FL_TRUNC);
-        scols_table_set_termforce(table->cells, SCOLS_TERMFORCE_ALWAYS);
-        scols_table_set_termwidth(table->cells,
-                                  MAX(available, width - cuttable) - strlen(ELLIPSIS));
-    }
+    if (width > available && cuttable)
+        cut_last_column(table,
+                        column_width(table, last) - strlen(GAP) - MIN(width - available, cuttable));
 }
 
-static bool is_cut(const struct table *table, struct libscols_line *row)
-{
-    size_t last = table->column_count - 1;
-    const char *text = scols_cell_get_data(scols_line_get_cell(row, last));
-    return text && text_width(text) > scols_column_get_width(column_at(table, last));
-}
-
-static void print_next_line(char **rest, const char *suffix)
+static void print_next_line(char **rest)
 {
     const char *line = strsep(rest, "\n") ?: "";
     size_t length = strlen(line);
     while (length > 0 && line[length - 1] == ' ')
         length--;
-    print_line("%.*s%s", (int)length, line, suffix);
+    print_line("%.*s", (int)length, line);
 }
 
 static void print_with_notes(struct table *table)
 {
     char *text = render(table), *rest = text;
-    print_next_line(&rest, "");
+    print_next_line(&rest);
 
     struct libscols_iter *rows = or_exit(scols_new_iter(SCOLS_ITER_FORWARD));
     struct libscols_line *row;
     while (scols_table_next_line(table->cells, rows, &row) == 0) {
         struct note *note = scols_line_get_userdata(row);
         tag_lines(note ? note->tag : (struct line_tag){0});
-        print_next_line(&rest, is_cut(table, row) ? ELLIPSIS : "");
+        print_next_line(&rest);
         if (note)
             print_wrapped(NOTE_INDENT, note->style, "%s", note->text);
         free(note);

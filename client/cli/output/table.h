@@ -27,12 +27,15 @@ void table_add_tagged_row(struct table *table, struct line_tag tag);
 /* These fill the row's next cell. Pass users' text through escaped() first, for a note too. */
 void table_add_text(struct table *table, const char *text);
 void table_add_number(struct table *table, int64_t number);
+void table_add_cell(struct table *table, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /* Gives one of terminal.h's styles to the cell that was filled last. */
 void table_style_cell(struct table *table, const char *style);
 
 /* Adds a sentence under the row. A row's notes are joined with semicolons. */
-void table_add_note(struct table *table, const char *style, const char *text);
+void table_add_note(struct table *table, const char *style, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 /* A table with no rows prints nothing. */
 void table_print_and_free(struct table *table);

@@ -24,9 +24,8 @@ static void add_change(struct table *table, const struct field *field, const jso
 {
     const char *name = reply_text(change, "name");
     table_add_row(table);
-    table_add_text(table, format_text("%s%s%s", escaped(reply_text(change, "scope")).text,
-                                      *name ? " " : "", escaped(name).text)
-                              .text);
+    table_add_cell(table, "%s%s%s", escaped(reply_text(change, "scope")).text, *name ? " " : "",
+                   escaped(name).text);
     table_add_text(table, field->key);
     add_value(table, field, json_object_get(change, "before"));
     add_value(table, field, json_object_get(change, "after"));

@@ -51,36 +51,28 @@ static void add_notes(struct table *table, const PB(Lease) *lease)
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
         if (exceeds_lease(share))
-            table_add_note(
-                table, STYLE_RED,
-                format_text("over its lease by %s on GPU %" PRIu32,
-                            format_size_up((int64_t)(share->used_bytes - share->bytes)).text,
-                            share->index)
-                    .text);
+            table_add_note(table, STYLE_RED, "over its lease by %s on GPU %" PRIu32,
+                           format_size_up((int64_t)(share->used_bytes - share->bytes)).text,
+                           share->index);
     }
     if (lease->state == PB_ENUM(STATE, RELEASING))
         table_add_note(table, STYLE_YELLOW, "releasing: its memory is on the way back");
     else if (lease->must_stop)
-        table_add_note(table, STYLE_YELLOW, format_text("stopping: %s", lease_reason(lease)).text);
+        table_add_note(table, STYLE_YELLOW, "stopping: %s", lease_reason(lease));
 
     if (lease->paused)
-        table_add_note(table, STYLE_YELLOW,
-                       format_text("paused: %s", lease_pause_reason(lease)).text);
+        table_add_note(table, STYLE_YELLOW, "paused: %s", lease_pause_reason(lease));
     if (lease->idle)
-        table_add_note(table, STYLE_YELLOW, lease->idle->message);
+        table_add_note(table, STYLE_YELLOW, "%s", lease->idle->message);
 
     for (size_t i = 0; i < lease->n_gpus; i++) {
         const PB(Share) *share = lease->gpus[i];
         if (share->grown_bytes && share->max_bytes && !share->over)
-            table_add_note(table, STYLE_DIM,
-                           format_text("grown by %s on GPU %" PRIu32,
-                                       format_size_up((int64_t)share->grown_bytes).text,
-                                       share->index)
-                               .text);
+            table_add_note(table, STYLE_DIM, "grown by %s on GPU %" PRIu32,
+                           format_size_up((int64_t)share->grown_bytes).text, share->index);
     }
     if (lease->parent_id)
-        table_add_note(table, STYLE_DIM,
-                       format_text("part of lease %" PRIu64, lease->parent_id).text);
+        table_add_note(table, STYLE_DIM, "part of lease %" PRIu64, lease->parent_id);
     if (lease->whole_gpus)
         table_add_note(table, STYLE_DIM, "exclusive");
     if (lease->unheld)

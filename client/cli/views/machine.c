@@ -57,7 +57,7 @@ void print_gpus(const PB(GetStatusReply) *status, int bar_cells)
         table_add_text(table, format_size((int64_t)gpu->total_bytes).text);
         table_add_text(table, escaped(strip_vendor(gpu->model)).text);
         if (*gpu->fault)
-            table_add_note(table, STYLE_RED, format_text("out of service: %s", gpu->fault).text);
+            table_add_note(table, STYLE_RED, "out of service: %s", gpu->fault);
     }
     table_print_and_free(table);
     for (size_t i = 0; i < status->n_skipped_gpus; i++)
@@ -79,11 +79,10 @@ void print_queue(const PB(GetStatusReply) *status)
         table_add_text(table, escaped(request->user).text);
         table_add_text(table, kind_name(request->kind).text);
         table_add_text(table, format_lease_size(request).text);
-        table_add_text(table,
-                       format_text("%.0" PRId32, request->priority).text); /* nothing for 0 */
+        table_add_cell(table, "%.0" PRId32, request->priority); /* nothing for 0 */
         table_add_text(table, format_elapsed(request->submitted_unix_ms, status->now_unix_ms).text);
         table_add_text(table, escaped(request->name).text);
-        table_add_note(table, STYLE_DIM, lease_reason(request));
+        table_add_note(table, STYLE_DIM, "%s", lease_reason(request));
     }
     table_print_and_free(table);
 }
