@@ -77,14 +77,14 @@ static void add_row(void *table, const PB(Lease) *lease)
     table_add_row(table);
     table_add_number(table, (int64_t)lease->id);
     table_add_text(table, escaped(lease->user).text);
-    table_add_text(table, kind_name(lease->kind).text);
+    table_add_text(table, ENUM_NAME(kind, lease->kind).text);
     table_add_text(table, format_lease_size(lease).text);
     table_add_text(table, granted_ms ? format_size_up(highest_peak_bytes(lease)).text : "-");
     table_add_text(
         table, format_elapsed(lease->submitted_unix_ms, granted_ms ? granted_ms : ended_ms).text);
     table_add_text(table, granted_ms ? format_elapsed(granted_ms, ended_ms).text : "-");
     table_add_text(table, format_short_time(ended_ms).text);
-    table_add_text(table, outcome_name(lease->outcome).text);
+    table_add_text(table, ENUM_NAME(outcome, lease->outcome).text);
     table_add_text(table, escaped(lease->name).text);
     if (*lease_reason(lease))
         table_add_note(table, STYLE_DIM, "%s", lease_reason(lease));

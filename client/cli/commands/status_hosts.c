@@ -91,13 +91,10 @@ static void print_cards(const struct hosts *hosts)
 {
     struct table *table = table_new(columns);
     struct freest_card freest = {0};
-    bool answered = false;
-    for (size_t i = 0; i < hosts->count; i++) {
+    for (size_t i = 0; i < hosts->count; i++)
         add_host(table, &hosts->items[i], &freest);
-        answered = answered || hosts->items[i].reply;
-    }
     table_print_and_free(table);
-    if (!answered)
+    if (!hosts->reply_count)
         return;
 
     print_wrapped(BAR_COLUMN, STYLE_DIM, "%s", usage_bar_legend(false).text);

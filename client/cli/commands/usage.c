@@ -86,7 +86,7 @@ static void gather_from_broker(struct accounts *accounts, struct period *period)
 }
 
 /* The period is sent as Unix times, so that it is the same in every time zone. */
-static bool gather_from_hosts(struct accounts *accounts, struct period *period, struct hosts *hosts)
+static void gather_from_hosts(struct accounts *accounts, struct period *period, struct hosts *hosts)
 {
     if (!period->until_unix_ms || period->until_unix_ms > now_unix_ms())
         period->until_unix_ms = now_unix_ms();
@@ -95,7 +95,6 @@ static bool gather_from_hosts(struct accounts *accounts, struct period *period, 
              (double)period->since_unix_ms / SECOND_MS, (double)period->until_unix_ms / SECOND_MS);
     hosts_run(hosts, command, "", "users");
 
-    bool answered = false;
     for (size_t i = 0; i < hosts->count; i++) {
         size_t index;
         json_t *user;
@@ -106,9 +105,7 @@ static bool gather_from_hosts(struct accounts *accounts, struct period *period, 
                                           reply_integer(user, "jobs"), reply_integer(user, "waits"),
                                           reply_integer(user, "waited_ms"),
                                           reply_integer(user, "refusals")});
-        answered = answered || hosts->items[i].reply;
     }
-    return answered;
 }
 
 static int compare_accounts(const void *left, const void *right)
@@ -151,13 +148,10 @@ static void add_row(struct table *table, const char *name, const struct account 
 
 static void print_heading(const struct usage_options *options)
 {
-    size_t answered = 0;
-    for (size_t i = 0; i < options->hosts.count; i++)
-        answered += options->hosts.items[i].reply != NULL;
     printf("From %s to %s", format_time(options->period.since_unix_ms).text,
            format_time(options->period.until_unix_ms).text);
     if (options->hosts.count)
-        printf(", on %zu of %zu host%s", answered, options->hosts.count,
+        printf(", on %zu of %zu host%s", options->hosts.reply_count, options->hosts.count,
                options->hosts.count == 1 ? "" : "s");
     putchar('\n');
 }
@@ -238,14 +232,14 @@ int usage_main(int argc, char **argv)
         period->since_unix_ms = MAX(end_unix_ms - DEFAULT_PERIOD_MS, 0);
 
     struct accounts accounts = {0};
-    bool answered = true;
     if (options.hosts.count)
-        answered = gather_from_hosts(&accounts, period, &options.hosts);
+        gather_from_hosts(&accounts, period, &options.hosts);
     else
         gather_from_broker(&accounts, period);
     if (accounts.count)
         qsort(accounts.items, accounts.count, sizeof(*accounts.items), compare_accounts);
 
+    bool answered = !options.hosts.count || options.hosts.reply_count;
     if (json) {
         print_json(usage_json(&accounts, &options));
     } else if (answered && csv) {

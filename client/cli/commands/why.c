@@ -70,7 +70,7 @@ static void print_granted(const PB(WhyReply) *why)
 static void print_ended(const PB(Lease) *lease)
 {
     const char *reason = lease_reason(lease);
-    print_wrapped(0, NULL, "It is over (%s)%s%s", outcome_name(lease->outcome).text,
+    print_wrapped(0, NULL, "It is over (%s)%s%s", ENUM_NAME(outcome, lease->outcome).text,
                   *reason ? ": " : ".", reason);
 }
 
@@ -78,7 +78,7 @@ static int print_why(const PB(WhyReply) *why)
 {
     const PB(Lease) *lease = why->lease;
     print_wrapped(0, STYLE_BOLD, "%s's %s %" PRIu64 "%s%s, for %s", escaped(lease->user).text,
-                  kind_name(lease->kind).text, lease->id, *lease->name ? " " : "",
+                  ENUM_NAME(kind, lease->kind).text, lease->id, *lease->name ? " " : "",
                   *lease->name ? quoted(lease->name).text : "", format_lease_size(lease).text);
     if (lease->state == PB_ENUM(STATE, WAITING))
         print_waiting(why);

@@ -25,12 +25,11 @@ struct finding check_versions(struct check_context *context);
 struct finding check_cards(struct check_context *context);
 struct finding check_database(struct check_context *context);
 
-/* probe.c: each runs a probe in another process, since a driver may hang or crash. */
+/* probe.c */
 
-struct finding check_driver(struct check_context *context);
-struct finding check_preload(struct check_context *context);
-struct finding check_buffer(struct check_context *context);
-struct finding check_job(struct check_context *context);
+/* Uses another process, since a driver may hang or crash. `fix` is for a probe that crashes. */
+struct finding run_in_probe(const struct check_context *context, const char *probe,
+                            const char *fix);
 
 /* What that process does: `gpubroker doctor --probe NAME`. */
 _Noreturn void run_probe(const char *name);

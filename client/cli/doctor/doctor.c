@@ -31,17 +31,18 @@ enum {
 
 static const struct check {
     const char *name;
-    struct finding (*run)(struct check_context *context);
     unsigned needs; /* the checks that must not have failed */
+    struct finding (*run)(struct check_context *context);
+    const char *probe, *fix; /* for run_in_probe(), if there is no `run` */
 } checks[CHECK_COUNT] = {
-    [DRIVER] = {"driver", check_driver, 0},
-    [SOCKET] = {"socket", check_socket, 0},
-    [VERSIONS] = {"versions", check_versions, BIT(SOCKET)},
-    [CARDS] = {"cards", check_cards, BIT(SOCKET)},
-    [DATABASE] = {"database", check_database, BIT(SOCKET)},
-    [PRELOAD] = {"preload", check_preload, 0},
-    [BUFFER] = {"buffer", check_buffer, NEEDED_FOR_LEASE},
-    [JOB] = {"job", check_job, NEEDED_FOR_LEASE | BIT(PRELOAD)},
+    [DRIVER] = {"driver", 0, .probe = "driver", .fix = "install the NVIDIA driver again"},
+    [SOCKET] = {"socket", 0, .run = check_socket},
+    [VERSIONS] = {"versions", BIT(SOCKET), .run = check_versions},
+    [CARDS] = {"cards", BIT(SOCKET), .run = check_cards},
+    [DATABASE] = {"database", BIT(SOCKET), .run = check_database},
+    [PRELOAD] = {"preload", 0, .probe = "preload", .fix = INSTALL_AGAIN},
+    [BUFFER] = {"buffer", NEEDED_FOR_LEASE, .probe = "buffer", .fix = READ_THE_LOG},
+    [JOB] = {"job", NEEDED_FOR_LEASE | BIT(PRELOAD), .probe = "run", .fix = READ_THE_LOG},
 };
 
 static const struct {
@@ -106,6 +107,16 @@ static json_t *finding_json(const char *name, const struct finding *finding)
     return object_json(members);
 }
 
+static struct finding run_check(const struct check *check, struct check_context *context,
+                                unsigned failed)
+{
+    unsigned missing = check->needs & failed;
+    if (missing)
+        return make_finding(VERDICT_SKIPPED, "", "it needs the %s",
+                            checks[__builtin_ctz(missing)].name);
+    return check->run ? check->run(context) : run_in_probe(context, check->probe, check->fix);
+}
+
 int doctor_main(int argc, char **argv)
 {
     struct check_context context = {.channel.fd = -1, .timeout_ms = DEFAULT_TIMEOUT_MS};
@@ -118,13 +129,10 @@ int doctor_main(int argc, char **argv)
     if (probe)
         run_probe(probe);
 
-    json_t *findings = json_array();
+    json_t *findings = json ? json_array() : NULL;
     unsigned failed = 0;
     for (int i = 0; i < CHECK_COUNT; i++) {
-        unsigned missing = checks[i].needs & failed;
-        struct finding finding = missing ? make_finding(VERDICT_SKIPPED, "", "it needs the %s",
-                                                        checks[__builtin_ctz(missing)].name)
-                                         : checks[i].run(&context);
+        struct finding finding = run_check(&checks[i], &context, failed);
         failed |= finding.verdict == VERDICT_FAILED ? BIT(i) : 0;
         if (json)
             append_json(findings, finding_json(checks[i].name, &finding));
@@ -132,10 +140,8 @@ int doctor_main(int argc, char **argv)
             print_finding(checks[i].name, &finding);
     }
     if (json)
-        print_json(
-            object_json((const struct json_member[]){{"checks", json_incref(findings)}, {0}}));
+        print_json(object_json((const struct json_member[]){{"checks", findings}, {0}}));
 
-    json_decref(findings);
     pb_free(context.status);
     channel_close(&context.channel);
     return failed & BIT(SOCKET) ? EX_UNAVAILABLE : failed ? EX_SOFTWARE : EX_OK;

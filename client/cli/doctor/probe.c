@@ -125,8 +125,7 @@ static struct finding describe_exit(const struct child *child, const char *fix)
                         *message.text ? message.text : "it ended, and said nothing");
 }
 
-static struct finding run_in_probe(const struct check_context *context, const char *probe,
-                                   const char *fix)
+struct finding run_in_probe(const struct check_context *context, const char *probe, const char *fix)
 {
     const char *argv[] = {"gpubroker", "doctor", "--probe", probe, NULL};
     struct child child;
@@ -153,24 +152,4 @@ static struct finding run_in_probe(const struct check_context *context, const ch
     }
     child_free(&child);
     return finding;
-}
-
-struct finding check_driver(struct check_context *context)
-{
-    return run_in_probe(context, "driver", "install the NVIDIA driver again");
-}
-
-struct finding check_preload(struct check_context *context)
-{
-    return run_in_probe(context, "preload", INSTALL_AGAIN);
-}
-
-struct finding check_buffer(struct check_context *context)
-{
-    return run_in_probe(context, "buffer", READ_THE_LOG);
-}
-
-struct finding check_job(struct check_context *context)
-{
-    return run_in_probe(context, "run", READ_THE_LOG);
 }

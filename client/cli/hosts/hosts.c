@@ -169,6 +169,8 @@ void hosts_run(struct hosts *hosts, const char *command, const char *input, cons
             running -= reap_or_time_out(&hosts->items[i], &sessions[i], list_key, timeout_ms);
     }
     free(sessions);
+    for (size_t i = 0; i < hosts->count; i++)
+        hosts->reply_count += hosts->items[i].reply != NULL;
 }
 
 /* Results */

@@ -20,6 +20,7 @@ struct hosts {
     struct host *items;
     size_t count;
     int64_t timeout_ms;
+    size_t reply_count; /* set by hosts_run() */
 };
 
 /* --hosts and --timeout. Call check_hosts_options() after parsing. */

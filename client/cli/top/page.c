@@ -98,7 +98,7 @@ static PB(Outsider) **filter_outsiders(PB(Outsider) *const *outsiders, size_t *c
     return chosen;
 }
 
-static void append_line(const char *text, struct line_tag tag, void *context)
+void page_append_line(const char *text, struct line_tag tag, void *context)
 {
     struct page *page = context;
     if (page->count == page->capacity) {
@@ -252,7 +252,7 @@ void page_build(struct page *page, const PB(GetStatusReply) *status, struct view
 {
     struct line_tag selected = page_selection(page);
     clear_lines(page);
-    redirect_lines(append_line, page);
+    redirect_lines(page_append_line, page);
     add_cards(page, status);
     page->height = height;
     page->pinned = page->count <= height * 2 / 3 ? page->count : 0;

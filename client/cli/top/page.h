@@ -42,6 +42,9 @@ void page_build(struct page *page, const PB(GetStatusReply) *status, struct view
                 int height);
 void page_free(struct page *page);
 
+/* A sink for redirect_lines(), whose context is a page. */
+void page_append_line(const char *text, struct line_tag tag, void *context);
+
 const char *sort_key_name(enum sort_key sort_key);
 
 /* Moves the cursor down by at least `lines`, or up if negative, or as far as it can go. */

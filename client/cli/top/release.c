@@ -29,7 +29,7 @@ void prepare_release_prompt(struct release_prompt *prompt, const PB(GetStatusRep
     snprintf(
         prompt->question, sizeof(prompt->question), "%s %s%s %s %" PRIu64 "%s%s, %s %s%s? (y/n)",
         waiting ? "Cancel" : "Release", mine ? "your" : escaped(lease->user).text, mine ? "" : "'s",
-        waiting ? "request" : kind_name(lease->kind).text, id, *lease->name ? " " : "",
+        waiting ? "request" : ENUM_NAME(kind, lease->kind).text, id, *lease->name ? " " : "",
         *lease->name ? quoted(lease->name).text : "", waiting ? "for" : "of",
         format_lease_size(lease).text, prompt->force ? ", and END the processes that use it" : "");
 }

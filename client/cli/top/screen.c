@@ -1,6 +1,5 @@
 #include "screen.h"
 
-#include <curses.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,19 +78,11 @@ int screen_page_height(void)
 
 int screen_key(void)
 {
-    static const int key_map[][2] = {
-        {ERR, PRESSED_NOTHING},         {KEY_UP, PRESSED_UP},     {KEY_DOWN, PRESSED_DOWN},
-        {KEY_PPAGE, PRESSED_PAGE_UP},   {KEY_HOME, PRESSED_HOME}, {KEY_END, PRESSED_END},
-        {KEY_NPAGE, PRESSED_PAGE_DOWN}, {KEY_DC, PRESSED_DELETE},
-    };
     int key;
     do
         key = getch();
     while (key == KEY_RESIZE);
-    for (size_t i = 0; i < sizeof(key_map) / sizeof(*key_map); i++)
-        if (key == key_map[i][0])
-            return key_map[i][1];
-    return key < PRESSED_UP ? key : PRESSED_OTHER;
+    return key;
 }
 
 /* `code` is the number in one of terminal.h's styles. ANSI and curses number the colours alike. */
@@ -160,32 +151,18 @@ static void draw_overflow(const struct page *page)
     mvaddstr(0, COLS - (int)text_width(text), text);
 }
 
-struct footer {
-    char *lines[MAX_FOOTER_LINES];
-    int count;
-};
-
-static void append_footer_line(const char *line, struct line_tag tag, void *context)
-{
-    struct footer *footer = context;
-    (void)tag;
-    if (footer->count < MAX_FOOTER_LINES && (footer->lines[footer->count] = strdup(line)))
-        footer->count++;
-}
-
 static void draw_footer(const struct frame *frame)
 {
-    struct footer footer = {0};
-    redirect_lines(append_footer_line, &footer);
+    struct page footer = {0};
+    redirect_lines(page_append_line, &footer);
     print_wrapped(0, NULL, "%s", frame->footer);
     redirect_lines(NULL, NULL);
 
-    for (int i = 0; i < footer.count; i++) {
-        int row = LINES - footer.count + i;
+    int count = MIN(footer.count, MAX_FOOTER_LINES);
+    for (int i = 0, row = LINES - count; i < count; i++, row++)
         if (move(row, 0) == OK && clrtoeol() == OK)
-            draw_line(row, footer.lines[i], frame->urgent ? A_REVERSE | A_BOLD : A_DIM);
-        free(footer.lines[i]);
-    }
+            draw_line(row, footer.lines[i].text, frame->urgent ? A_REVERSE | A_BOLD : A_DIM);
+    page_free(&footer);
 }
 
 void screen_draw(const struct page *page, const struct frame *frame)

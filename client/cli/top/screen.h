@@ -1,20 +1,10 @@
 /* The screen, through ncurses: a title, the page, and a footer for keys and notices. */
 #pragma once
 
+#include <curses.h>
+
 #include "page.h"
 #include "proto/values/problem.h"
-
-enum key {
-    PRESSED_NOTHING = -1,
-    PRESSED_UP = 0x100, /* below these, a key is its character */
-    PRESSED_DOWN,
-    PRESSED_PAGE_UP,
-    PRESSED_PAGE_DOWN,
-    PRESSED_HOME,
-    PRESSED_END,
-    PRESSED_DELETE,
-    PRESSED_OTHER,
-};
 
 bool screen_open(struct problem *problem);
 
@@ -29,7 +19,7 @@ void screen_suspend_for_signal(int number);
 
 int screen_page_height(void);
 
-/* Returns the next key that was pressed. Does not wait. */
+/* The next key that was pressed, as getch() gives it, or ERR. Does not wait. */
 int screen_key(void);
 
 /* Pass users' text through escaped() first. */

@@ -153,21 +153,21 @@ static int lines_to_move(const struct page *page, int key)
 {
     int screenful = page->height - page->pinned;
     switch (key) {
-    case PRESSED_UP:
+    case KEY_UP:
     case 'k':
         return -1;
-    case PRESSED_DOWN:
+    case KEY_DOWN:
     case 'j':
         return 1;
-    case PRESSED_PAGE_UP:
+    case KEY_PPAGE:
         return -screenful;
-    case PRESSED_PAGE_DOWN:
+    case KEY_NPAGE:
     case ' ':
         return screenful;
-    case PRESSED_HOME:
+    case KEY_HOME:
     case 'g':
         return -page->count;
-    case PRESSED_END:
+    case KEY_END:
     case 'G':
         return page->count;
     default:
@@ -182,7 +182,7 @@ static void handle_key(struct top *top, int key)
         handle_answer(top, key);
     } else if (key == 'q' || key == 'Q') {
         top->quitting = true;
-    } else if (key == 'r' || key == PRESSED_DELETE) {
+    } else if (key == 'r' || key == KEY_DC) {
         ask_to_release(top);
     } else if (key == 's' || key == 'm') {
         top->view.sort_key = (top->view.sort_key + (key == 's')) % SORT_KEY_COUNT;
@@ -238,7 +238,7 @@ static void run_event_loop(struct top *top, int signals)
 
         /* Keys come first, so that they act on what is on the screen. */
         top->quitting = fds[0].revents & ~POLLIN;
-        for (int key; !top->quitting && (key = screen_key()) != PRESSED_NOTHING;)
+        for (int key; !top->quitting && (key = screen_key()) != ERR;)
             handle_key(top, key);
         if (fds[1].revents)
             handle_updates(top);

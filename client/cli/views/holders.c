@@ -87,7 +87,7 @@ static void add_lease(struct table *table, const PB(Lease) *lease, int64_t now_u
         table_add_tagged_row(table, (struct line_tag){TAG_LEASE, lease->id});
         table_add_number(table, (int64_t)lease->id);
         table_add_text(table, i == 0 ? escaped(lease->user).text : "");
-        table_add_text(table, i == 0 ? kind_name(lease->kind).text : "");
+        table_add_text(table, i == 0 ? ENUM_NAME(kind, lease->kind).text : "");
         add_share(table, lease->gpus[i]);
         if (i == 0) {
             table_add_text(table, format_elapsed(lease->granted_unix_ms, now_unix_ms).text);

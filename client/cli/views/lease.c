@@ -5,7 +5,7 @@
 
 #include "client/cli/base/errors.h"
 
-static struct enum_name enum_name(const ProtobufCEnumDescriptor *type, int number)
+struct enum_name enum_name(const ProtobufCEnumDescriptor *type, int number)
 {
     struct enum_name name = {""};
     const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, number);
@@ -18,39 +18,9 @@ static struct enum_name enum_name(const ProtobufCEnumDescriptor *type, int numbe
     return name;
 }
 
-struct enum_name handles_name(PB(Handles) handles)
+PB(Cause) lease_cause(const PB(Lease) *lease)
 {
-    return enum_name(&gpubroker__v1__handles__descriptor, (int)handles);
-}
-
-struct enum_name health_name(PB(Health) health)
-{
-    return enum_name(&gpubroker__v1__health__descriptor, (int)health);
-}
-
-struct enum_name kind_name(PB(Kind) kind)
-{
-    return enum_name(&gpubroker__v1__kind__descriptor, (int)kind);
-}
-
-struct enum_name state_name(PB(State) state)
-{
-    return enum_name(&gpubroker__v1__state__descriptor, (int)state);
-}
-
-struct enum_name outcome_name(PB(Outcome) outcome)
-{
-    return enum_name(&gpubroker__v1__outcome__descriptor, (int)outcome);
-}
-
-static struct enum_name sizing_name(PB(Sizing) sizing)
-{
-    return enum_name(&gpubroker__v1__sizing__descriptor, (int)sizing);
-}
-
-static struct enum_name cause_name(const PB(Reason) *reason)
-{
-    return enum_name(&gpubroker__v1__cause__descriptor, reason ? (int)reason->cause : 0);
+    return lease->reason ? lease->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
 }
 
 const char *lease_reason(const PB(Lease) *lease)
@@ -133,20 +103,20 @@ json_t *lease_json(const PB(Lease) *lease)
         {"id", unsigned_json(lease->id)},
         {"user", text_json(lease->user)},
         {"uid", json_integer(lease->uid)},
-        {"kind", text_json(kind_name(lease->kind).text)},
+        {"kind", text_json(ENUM_NAME(kind, lease->kind).text)},
         {"name", text_json(lease->name)},
-        {"state", text_json(state_name(lease->state).text)},
-        {"outcome", optional_text_json(outcome_name(lease->outcome).text)},
+        {"state", text_json(ENUM_NAME(state, lease->state).text)},
+        {"outcome", optional_text_json(ENUM_NAME(outcome, lease->outcome).text)},
         {"position", optional_integer_json(lease->position)},
         {"reason", optional_text_json(lease_reason(lease))},
-        {"cause", optional_text_json(cause_name(lease->reason).text)},
+        {"cause", optional_text_json(ENUM_NAME(cause, lease_cause(lease)).text)},
         {"gpus", shares_json(lease)},
         {"exclusive", json_boolean(lease->whole_gpus)},
         {"held", json_boolean(!lease->unheld)},
         {"must_stop", json_boolean(lease->must_stop)},
         {"paused", json_boolean(lease->paused)},
         {"idle_since_unix_ms", optional_integer_json(lease->idle ? lease->idle->since_unix_ms : 0)},
-        {"sizing", optional_text_json(sizing_name(lease->sizing).text)},
+        {"sizing", optional_text_json(ENUM_NAME(sizing, lease->sizing).text)},
         {"parent_id", optional_integer_json((int64_t)lease->parent_id)},
         {"slurm_job_id", optional_integer_json(lease->slurm_job_id)},
         {"priority", json_integer(lease->priority)},

@@ -10,14 +10,14 @@ struct enum_name {
     char text[32];
 };
 
-struct enum_name handles_name(PB(Handles) handles);
-struct enum_name health_name(PB(Health) health);
-struct enum_name kind_name(PB(Kind) kind);
-struct enum_name state_name(PB(State) state);
-struct enum_name outcome_name(PB(Outcome) outcome);
+struct enum_name enum_name(const ProtobufCEnumDescriptor *type, int number);
+
+/* `type` is the enum's name in lower case: ENUM_NAME(kind, lease->kind). */
+#define ENUM_NAME(type, value) enum_name(&gpubroker__v1__##type##__descriptor, (int)(value))
 
 /* Why the lease waits, must stop or has ended. "" if the broker gives no reason. */
 const char *lease_reason(const PB(Lease) *lease);
+PB(Cause) lease_cause(const PB(Lease) *lease);
 const char *lease_pause_reason(const PB(Lease) *lease);
 
 const PB(Lease) *find_lease(PB(Lease) *const *leases, size_t count, uint64_t id);

@@ -77,7 +77,7 @@ void print_queue(const PB(GetStatusReply) *status)
         table_add_number(table, request->position);
         table_add_number(table, (int64_t)request->id);
         table_add_text(table, escaped(request->user).text);
-        table_add_text(table, kind_name(request->kind).text);
+        table_add_text(table, ENUM_NAME(kind, request->kind).text);
         table_add_text(table, format_lease_size(request).text);
         table_add_cell(table, "%.0" PRId32, request->priority); /* nothing for 0 */
         table_add_text(table, format_elapsed(request->submitted_unix_ms, status->now_unix_ms).text);
@@ -101,10 +101,10 @@ json_t *gpu_json(const PB(Gpu) *gpu)
         {"outside_bytes", unsigned_json(gpu->outside_bytes)},
         {"available_bytes", unsigned_json(gpu->available_bytes)},
         {"held_bytes", unsigned_json(gpu->held_bytes)},
-        {"handles", optional_text_json(handles_name(gpu->handles).text)},
+        {"handles", optional_text_json(ENUM_NAME(handles, gpu->handles).text)},
         {"own", json_string(gpu->own_all ? "all" : "leased")},
         {"fault", optional_text_json(gpu->fault)},
-        {"health", optional_text_json(health_name(gpu->health).text)},
+        {"health", optional_text_json(ENUM_NAME(health, gpu->health).text)},
         {"drained", json_boolean(gpu->drained)},
         {0},
     };

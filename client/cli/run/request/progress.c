@@ -10,6 +10,7 @@
 #include "client/cli/base/errors.h"
 #include "client/cli/base/times.h"
 #include "client/cli/output/terminal.h"
+#include "client/cli/views/lease.h"
 
 #define ERASE_LINE "\r\033[K"
 #define ELLIPSIS "..."
@@ -51,7 +52,7 @@ static void update_live_line(struct progress *progress, const PB(Lease) *lease, 
 
     /* A wrapped line cannot be overwritten. So it is cut, and printed whole once for each cause. */
     bool cut = text_width(line) >= columns;
-    PB(Cause) cause = lease->reason ? lease->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
+    PB(Cause) cause = lease_cause(lease);
     if (cut && cause != progress->last_printed_cause) {
         print_permanent_line(progress, lease, state);
         progress->last_printed_cause = cause;

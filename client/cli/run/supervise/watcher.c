@@ -50,7 +50,7 @@ static struct lease_event wait_for_final_event(struct watcher *watcher)
         event.kind = granted && lease->must_stop ? EVENT_MUST_STOP : EVENT_LOST;
         if (granted)
             forward_idle_notice(watcher, lease->idle);
-        event.cause = lease->reason ? lease->reason->cause : PB_ENUM(CAUSE, UNSPECIFIED);
+        event.cause = lease_cause(lease);
         event.reason = format_text("%s", lease_reason(lease));
         pb_free(lease);
         if (event.kind == EVENT_MUST_STOP || !granted)
