@@ -125,9 +125,8 @@ static bool add_row(struct libscols_table *table, const char *who, struct figure
     struct libscols_line *line = scols_table_new_line(table, NULL);
     bool ok = line && scols_line_set_data(line, 0, who) == 0;
     for (size_t i = 0; ok && i < sizeof(numbers) / sizeof(*numbers); i++) {
-        char cell[32];
-        snprintf(cell, sizeof(cell), "%.*f%s", *units[i] == '%', numbers[i], units[i]);
-        ok = scols_line_set_data(line, i + 1, cell) == 0;
+        struct text cell = format_text("%.*f%s", *units[i] == '%', numbers[i], units[i]);
+        ok = scols_line_set_data(line, i + 1, cell.text) == 0;
     }
     return ok;
 }

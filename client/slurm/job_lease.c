@@ -108,15 +108,14 @@ static bool fill_from_allocation(struct step *step, struct draft_request *draft,
 
 static bool submit_request(struct step *step, const struct draft_request *draft)
 {
-    char name[32];
-    snprintf(name, sizeof(name), "Slurm job %" PRIu32, step->job_id);
+    struct text name = format_text("Slurm job %" PRIu32, step->job_id);
     PB(SlurmJob) job = PB_INIT(SLURM_JOB);
     job.id = step->job_id;
     job.uid = step->uid;
 
     PB(AcquireRequest) request = draft->request;
     request.kind = PB_ENUM(KIND, JOB);
-    request.name = name;
+    request.name = name.text;
     request.slurm_job = &job;
     request.bytes = (uint64_t *)draft->bytes;
     request.devices = (char **)draft->devices;

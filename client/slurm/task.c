@@ -38,13 +38,6 @@ static bool set_variable(spank_t spank, const char *name, const char *value)
     return spank_setenv(spank, name, value, true) == ESPANK_SUCCESS;
 }
 
-static bool set_number(spank_t spank, const char *name, uint64_t number)
-{
-    char text[24];
-    snprintf(text, sizeof(text), "%" PRIu64, number);
-    return set_variable(spank, name, text);
-}
-
 static bool add_preload(spank_t spank, const char *library)
 {
     char **variables;
@@ -113,8 +106,9 @@ static bool export_lease(spank_t spank, struct step *step, const char *preload_l
 {
     const PB(Lease) *lease = step->lease;
     bool ok = set_variable(spank, SOCKET_VARIABLE, step->channel.path) &&
-              set_number(spank, LEASE_VARIABLE, lease->id) &&
-              set_number(spank, JOB_MAX_PAUSE_VARIABLE, lease->max_pause_ms) &&
+              set_variable(spank, LEASE_VARIABLE, format_text("%" PRIu64, lease->id).text) &&
+              set_variable(spank, JOB_MAX_PAUSE_VARIABLE,
+                           format_text("%" PRIu64, lease->max_pause_ms).text) &&
               set_variable(spank, "CUDA_DEVICE_ORDER", "PCI_BUS_ID") &&
               set_default(spank, OLLAMA_VULKAN_VARIABLE, "0") && set_cards(spank, lease) &&
               (lease->unheld || add_preload(spank, preload_library));

@@ -80,10 +80,9 @@ int dispatch(const struct command *commands, const char *doc, int argc, char **a
     struct choice choice = {.commands = commands};
     run_argp(&argp, ARGP_IN_ORDER, argc, argv, &choice);
 
-    char name[64];
-    snprintf(name, sizeof(name), "%s %s", argv[0], choice.chosen->name);
+    struct text name = format_text("%s %s", argv[0], choice.chosen->name);
     char *typed = argv[choice.index];
-    argv[choice.index] = name;
+    argv[choice.index] = name.text;
     int code = choice.chosen->main(argc - choice.index, argv + choice.index);
     argv[choice.index] = typed;
     return code;

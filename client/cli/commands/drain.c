@@ -37,11 +37,12 @@ static int run_card_command(const char *method, const char *doc, int argc, char 
     PB(GpuRequest) request = PB_INIT(GPU_REQUEST);
     request.gpu = parser.operands[0];
     PB(Gpu) *gpu = call_broker(method, &request);
-    int code = json ? print_json(gpu_json(gpu)) : EX_OK;
-    if (!json)
+    if (json)
+        print_json(gpu_json(gpu));
+    else
         print_outcome(gpu);
     pb_free(gpu);
-    return code;
+    return EX_OK;
 }
 
 int drain_main(int argc, char **argv)

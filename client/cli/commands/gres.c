@@ -122,12 +122,10 @@ static json_t *gres_json(const struct gres *gres)
 {
     json_t *gpus = json_array();
     for (const struct gres_card *card = gres->cards; card < gres->cards + gres->count; card++) {
-        char file[32];
-        snprintf(file, sizeof(file), "/dev/nvidia%u", card->minor);
         const struct json_member members[] = {
             {"index", json_integer(card->gpu->index)},
             {"uuid", text_json(card->gpu->uuid)},
-            {"file", text_json(file)},
+            {"file", text_json(format_text("/dev/nvidia%u", card->minor).text)},
             {"type", optional_text_json(card->type)},
             {"shards", unsigned_json(card->shards)},
             {0},

@@ -9,7 +9,6 @@
 #include "client/cli/base/errors.h"
 #include "client/cli/run/supervise/evict.h"
 #include "client/cli/run/supervise/supervise.h"
-#include "client/job/calls.h"
 #include "commands.h"
 #include "proto/values/text.h"
 
@@ -109,14 +108,17 @@ static struct id_list select_ids(const struct release_options *release,
 }
 
 /* A failure does not stop the other releases. The first failure sets the exit code. */
-static int release_all(struct channel *channel, const struct release_options *release,
-                       const struct id_list *selected)
+static int release_all(const struct release_options *release, const struct id_list *selected)
 {
+    struct channel channel;
+    struct failure failure;
+    if (!channel_init(&channel, NULL, &failure))
+        return fail(&failure);
+
     struct id_list ending = {0};
     int code = EX_OK;
     for (size_t i = 0; i < selected->count; i++) {
-        struct failure failure;
-        PB(Lease) *lease = release_lease(channel, selected->ids[i], release->force, &failure);
+        PB(Lease) *lease = release_lease(&channel, selected->ids[i], release->force, &failure);
         if (!lease) {
             int this_code = fail(&failure);
             code = code ? code : this_code;
@@ -128,9 +130,8 @@ static int release_all(struct channel *channel, const struct release_options *re
         pb_free(lease);
     }
 
-    int end_code = ending.count
-                       ? wait_for_release(channel, ending.ids, ending.count, release->grace_ms)
-                       : EX_OK;
+    int end_code = wait_for_release(&channel, ending.ids, ending.count, release->grace_ms);
+    channel_close(&channel);
     free(ending.ids);
     return code ? code : end_code;
 }
@@ -138,27 +139,15 @@ static int release_all(struct channel *channel, const struct release_options *re
 int release_main(int argc, char **argv)
 {
     struct release_options release = parse_release_options(argc, argv);
-    struct channel channel;
-    struct failure failure;
-    struct id_list selected = {0};
-    PB(GetStatusReply) *status = NULL;
-    int code;
-    if (!channel_init(&channel, NULL, &failure) ||
-        !(status = get_status(&channel, CALL_DEADLINE_MS, &failure))) {
-        code = fail(&failure);
-        goto done;
-    }
-
-    selected = select_ids(&release, status);
-    if (selected.count)
-        code = release_all(&channel, &release, &selected);
-    else
-        code = fail_input("you have no lease or request named %s: see 'gpubroker status'",
-                          quoted(release.name).text);
-done:
+    PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
+    PB(GetStatusReply) *status = call_broker("GetStatus", &request);
+    struct id_list selected = select_ids(&release, status);
+    int code = selected.count
+                   ? release_all(&release, &selected)
+                   : fail_input("you have no lease or request named %s: see 'gpubroker status'",
+                                quoted(release.name).text);
     pb_free(status);
     free(selected.ids);
     free(release.given.ids);
-    channel_close(&channel);
     return code;
 }

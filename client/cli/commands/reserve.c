@@ -19,18 +19,15 @@ static const char doc[] =
     "The memory stays yours between runs, and counts against your quota throughout.";
 
 /* A reservation outlives this process, so it is released if its id cannot be printed. */
-static int print_reservation(struct channel *channel, const PB(Lease) *lease, bool json)
+static void print_reservation(struct channel *channel, const PB(Lease) *lease, bool json)
 {
     signal(SIGPIPE, SIG_IGN);
-    int code = EX_OK;
     if (json)
-        code = print_json(lease_json(lease));
+        print_json(lease_json(lease));
     else
         printf("%" PRIu64 "\n", lease->id);
-
-    if (code != EX_OK || fflush(stdout) != 0 || ferror(stdout))
+    if (fflush(stdout) != 0 || ferror(stdout))
         release_unused_lease(channel, lease);
-    return code;
 }
 
 int reserve_main(int argc, char **argv)
@@ -55,7 +52,7 @@ int reserve_main(int argc, char **argv)
     if (code == EX_OK)
         code = wait_for_lease(&channel, &request.message, NULL, &lease);
     if (code == EX_OK)
-        code = print_reservation(&channel, lease, json);
+        print_reservation(&channel, lease, json);
     pb_free(lease);
     channel_close(&channel);
     return code;

@@ -36,11 +36,10 @@ int resize_main(int argc, char **argv)
         usage_error("unexpected argument %s", quoted(operands[2]).text);
 
     PB(Lease) *lease = call_broker("Resize", &request);
-    int code = EX_OK;
     if (json)
-        code = print_json(lease_json(lease));
+        print_json(lease_json(lease));
     else
         complain("lease %" PRIu64 " is now %s", lease->id, describe_cards(lease).text);
     pb_free(lease);
-    return code;
+    return EX_OK;
 }

@@ -90,10 +90,10 @@ static void gather_from_hosts(struct accounts *accounts, struct period *period, 
 {
     if (!period->until_unix_ms || period->until_unix_ms > now_unix_ms())
         period->until_unix_ms = now_unix_ms();
-    char command[96];
-    snprintf(command, sizeof(command), "usage --since @%.3f --until @%.3f",
-             (double)period->since_unix_ms / SECOND_MS, (double)period->until_unix_ms / SECOND_MS);
-    hosts_run(hosts, command, "", "users");
+    struct text command =
+        format_text("usage --since @%.3f --until @%.3f", (double)period->since_unix_ms / SECOND_MS,
+                    (double)period->until_unix_ms / SECOND_MS);
+    hosts_run(hosts, command.text, "", "users");
 
     for (size_t i = 0; i < hosts->count; i++) {
         size_t index;

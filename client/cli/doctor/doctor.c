@@ -81,12 +81,11 @@ static void print_labelled_line(const char *line, struct line_tag tag, void *con
 static void print_finding(const char *name, const struct finding *finding)
 {
     bool coloured = terminal_has_colour();
-    char text[64];
-    snprintf(text, sizeof(text), "%s%-7s%s  %-8s  ",
-             coloured ? verdicts[finding->verdict].style : "", verdicts[finding->verdict].word,
-             coloured ? STYLE_PLAIN : "", name);
+    struct text text =
+        format_text("%s%-7s%s  %-8s  ", coloured ? verdicts[finding->verdict].style : "",
+                    verdicts[finding->verdict].word, coloured ? STYLE_PLAIN : "", name);
 
-    const char *label = text;
+    const char *label = text.text;
     redirect_lines(print_labelled_line, &label);
     print_wrapped(DETAIL_COLUMN, NULL, "%s", finding->detail.text);
     redirect_lines(NULL, NULL);

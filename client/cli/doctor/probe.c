@@ -22,9 +22,7 @@
 
 static void export_parent_pid(void)
 {
-    char pid[16];
-    snprintf(pid, sizeof(pid), "%d", getpid());
-    setenv(PARENT_VARIABLE, pid, true);
+    setenv(PARENT_VARIABLE, format_text("%d", getpid()).text, true);
 }
 
 /* In the probe */
@@ -68,11 +66,9 @@ static struct finding probe_preload(void)
 /* `run` is started from a probe, so that it too exits with the doctor. */
 static struct finding probe_run(void)
 {
-    char size[32];
-    snprintf(size, sizeof(size), "--mem=%" PRId64 "M", JOB_BYTES / MIB);
     export_parent_pid();
-    execl(own_path(), "gpubroker", "run", size, "--no-wait", "--name=doctor", "--", own_path(),
-          "doctor", "--probe=job", NULL);
+    execl(own_path(), "gpubroker", "run", format_text("--mem=%" PRId64 "M", JOB_BYTES / MIB).text,
+          "--no-wait", "--name=doctor", "--", own_path(), "doctor", "--probe=job", NULL);
     return make_finding(VERDICT_FAILED, INSTALL_AGAIN, "cannot run %s: %m",
                         escaped(own_path()).text);
 }

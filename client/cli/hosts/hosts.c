@@ -150,15 +150,14 @@ static bool reap_or_time_out(struct host *host, struct session *session, const c
 
 void hosts_run(struct hosts *hosts, const char *command, const char *input, const char *list_key)
 {
-    char line[256];
-    snprintf(line, sizeof(line), "gpubroker %s --json", command);
+    struct text line = format_text("gpubroker %s --json", command);
     int64_t timeout_ms = hosts->timeout_ms ? hosts->timeout_ms : DEFAULT_TIMEOUT_MS;
     struct session *sessions = or_exit(calloc(hosts->count, sizeof(*sessions)));
 
     for (size_t started = 0, running = 0; started < hosts->count || running;) {
         for (; started < hosts->count && running < MAX_PARALLEL; started++) {
             sessions[started].deadline_ms = monotonic_ms() + timeout_ms;
-            running += start_ssh(&hosts->items[started], &sessions[started], line, input);
+            running += start_ssh(&hosts->items[started], &sessions[started], line.text, input);
         }
         for (size_t i = 0; i < started; i++)
             if (sessions[i].child.pid) {

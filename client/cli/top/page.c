@@ -10,6 +10,7 @@
 #include "client/cli/output/usage_bar.h"
 #include "client/cli/views/holders.h"
 #include "client/cli/views/machine.h"
+#include "proto/values/text.h"
 
 enum {
     BESIDE_BAR_COLUMNS = 64 /* the rest of a card's row */
@@ -76,15 +77,12 @@ static PB(Lease) **filter_leases(PB(Lease) *const *leases, size_t *count, bool m
 /* The broker shows the uid of an account that has no name. */
 static bool is_my_name(const char *name)
 {
-    static char own[256];
-    if (!*own) {
+    static struct text own;
+    if (!*own.text) {
         const struct passwd *account = getpwuid(geteuid());
-        if (account)
-            snprintf(own, sizeof(own), "%s", account->pw_name);
-        else
-            snprintf(own, sizeof(own), "%u", geteuid());
+        own = account ? format_text("%s", account->pw_name) : format_text("%u", geteuid());
     }
-    return strcmp(name, own) == 0;
+    return strcmp(name, own.text) == 0;
 }
 
 static PB(Outsider) **filter_outsiders(PB(Outsider) *const *outsiders, size_t *count, bool mine)

@@ -37,8 +37,7 @@ void prepare_release_prompt(struct release_prompt *prompt, const PB(GetStatusRep
 bool start_release(const struct release_prompt *prompt, struct child *child,
                    struct problem *problem)
 {
-    char id[24];
-    snprintf(id, sizeof(id), "%" PRIu64, prompt->lease_id);
-    const char *argv[] = {"gpubroker", "release", id, prompt->force ? "--force" : NULL, NULL};
+    struct text id = format_text("%" PRIu64, prompt->lease_id);
+    const char *argv[] = {"gpubroker", "release", id.text, prompt->force ? "--force" : NULL, NULL};
     return child_start(child, argv, "", CHILD_OWN_SESSION, problem);
 }

@@ -53,11 +53,9 @@ static void print_shell_word(const char *word)
 /* Wrappers such as sudo drop the caller's PATH and other variables, so both are spelled out. */
 static void print_own_path(const char *socket_path)
 {
-    char word[PATH_MAX];
     if (strcmp(socket_path, DEFAULT_SOCKET) != 0) {
-        snprintf(word, sizeof(word), SOCKET_VARIABLE "=%s", socket_path);
         print_shell_word("env");
-        print_shell_word(word);
+        print_shell_word(format_text(SOCKET_VARIABLE "=%s", socket_path).text);
     }
     print_shell_word(*own_path() ? own_path() : "gpubroker");
 }

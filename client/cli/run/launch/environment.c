@@ -144,9 +144,6 @@ void export_lazy(const char *socket_name, size_t gpu_count)
 
     /* PyTorch and launchers count the cards from this variable, without starting CUDA. */
     unsetenv(VISIBLE_VARIABLE);
-    for (size_t position = 0; position < gpu_count; position++) {
-        char item[24];
-        snprintf(item, sizeof(item), "%zu", position);
-        append_to_variable(VISIBLE_VARIABLE, ',', item);
-    }
+    for (size_t position = 0; position < gpu_count; position++)
+        append_to_variable(VISIBLE_VARIABLE, ',', format_text("%zu", position).text);
 }

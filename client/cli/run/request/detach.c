@@ -77,11 +77,10 @@ bool detach_begin(struct detached *detached, const char *log_path, int *code)
 bool detach_finish(struct detached *detached, uint64_t lease_id)
 {
     if (!detached->log_path) {
-        char path[64];
-        snprintf(path, sizeof(path), "gpubroker-%" PRIu64 ".log", lease_id);
-        if ((detached->log_fd = open_log(path)) < 0)
+        struct text path = format_text("gpubroker-%" PRIu64 ".log", lease_id);
+        if ((detached->log_fd = open_log(path.text)) < 0)
             return false;
-        complain("the output of lease %" PRIu64 " goes to %s", lease_id, path);
+        complain("the output of lease %" PRIu64 " goes to %s", lease_id, path.text);
     }
 
     int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);

@@ -136,11 +136,9 @@ static void check_pending_leases(struct eviction *eviction, const PB(GetStatusRe
     *count = kept;
 }
 
-int wait_for_release(struct channel *channel, const uint64_t *ids, size_t count, int64_t grace_ms)
+int wait_for_release(struct channel *channel, uint64_t *pending, size_t count, int64_t grace_ms)
 {
     struct eviction eviction = {.grace_ms = grace_ms};
-    uint64_t *pending = or_exit(calloc(count + 1, sizeof(*pending)));
-    memcpy(pending, ids, count * sizeof(*pending));
     int code = EX_OK;
     int64_t last_reply_ms = monotonic_ms();
     int64_t notice_ms = last_reply_ms + NOTICE_DELAY_MS;
@@ -163,7 +161,6 @@ int wait_for_release(struct channel *channel, const uint64_t *ids, size_t count,
             notice_ms = INT64_MAX;
         }
     }
-    free(pending);
     free(eviction.holders);
     return code;
 }

@@ -325,7 +325,8 @@ static void handle_remaining_holders(const struct supervisor *supervisor, const 
 {
     size_t count = count_visible_holders(lease);
     if (count && (supervisor->told_to_stop || supervisor->out_of_time))
-        wait_for_release(supervisor->channel, &lease->id, 1, supervisor->plan->grace_ms);
+        wait_for_release(supervisor->channel, (uint64_t[]){lease->id}, 1,
+                         supervisor->plan->grace_ms);
     else if (count)
         notify(supervisor, "it lasts until %zu more process%s: see 'gpubroker status'", count,
                count == 1 ? " exits" : "es exit");
