@@ -26,17 +26,17 @@ struct figures {
 struct results {
     const struct jobs *jobs;
     double capacity_byte_ms;
-    int64_t *waits_ms; /* a place to sort them in */
+    int64_t *waits_ms; /* scratch space for sorting the waits */
 };
 
-static int by_size(const void *left, const void *right)
+static int compare_waits(const void *left, const void *right)
 {
     int64_t a = *(const int64_t *)left;
     int64_t b = *(const int64_t *)right;
     return a < b ? -1 : a > b;
 }
 
-static double seconds(int64_t ms)
+static double to_seconds(int64_t ms)
 {
     return (double)ms / SECOND_MS;
 }
@@ -55,7 +55,7 @@ static double capacity_byte_ms(const struct jobs *jobs, const struct card_sizes 
     return (double)bytes * (double)max(1, last_ms - first_ms);
 }
 
-static struct figures figures_of(const struct results *results, uint32_t user)
+static struct figures compute_figures(const struct results *results, uint32_t user)
 {
     const struct jobs *jobs = results->jobs;
     struct figures figures = {0};
@@ -66,28 +66,28 @@ static struct figures figures_of(const struct results *results, uint32_t user)
         if (!job->started)
             continue;
         results->waits_ms[figures.finished++] = job->start_ms - job->submit_ms;
-        figures.mean_wait_s += seconds(job->start_ms - job->submit_ms);
+        figures.mean_wait_s += to_seconds(job->start_ms - job->submit_ms);
         figures.utilisation +=
             (double)(job->bytes * job->gpus) * (double)job->run_ms / results->capacity_byte_ms;
     }
     if (!figures.finished)
         return figures;
 
-    qsort(results->waits_ms, figures.finished, sizeof(*results->waits_ms), by_size);
+    qsort(results->waits_ms, figures.finished, sizeof(*results->waits_ms), compare_waits);
     figures.mean_wait_s /= (double)figures.finished;
-    figures.p95_wait_s = seconds(results->waits_ms[(figures.finished * 95 + 99) / 100 - 1]);
-    figures.max_wait_s = seconds(results->waits_ms[figures.finished - 1]);
+    figures.p95_wait_s = to_seconds(results->waits_ms[(figures.finished * 95 + 99) / 100 - 1]);
+    figures.max_wait_s = to_seconds(results->waits_ms[figures.finished - 1]);
     return figures;
 }
 
-static bool names_users(const struct jobs *jobs)
+static bool has_user_names(const struct jobs *jobs)
 {
     return jobs->user_count > 1 || jobs->users[0][0];
 }
 
 static json_t *figures_json(const struct results *results, uint32_t user)
 {
-    struct figures figures = figures_of(results, user);
+    struct figures figures = compute_figures(results, user);
     return json_pack("{ss* sI sI sI sf sf sf sf}", "user",
                      user == EVERYONE ? NULL : results->jobs->users[user], "jobs",
                      (json_int_t)figures.jobs, "finished", (json_int_t)figures.finished, "refused",
@@ -100,7 +100,7 @@ static bool print_json(const struct results *results)
 {
     json_t *all = figures_json(results, EVERYONE);
     bool ok = json_object_set_new(all, "users", json_array()) == 0;
-    for (uint32_t user = 0; ok && names_users(results->jobs) && user < results->jobs->user_count;
+    for (uint32_t user = 0; ok && has_user_names(results->jobs) && user < results->jobs->user_count;
          user++)
         ok = json_array_append_new(json_object_get(all, "users"), figures_json(results, user)) == 0;
     ok = ok &&
@@ -141,10 +141,10 @@ static bool print_table(const struct results *results)
     bool ok = table && scols_table_set_column_separator(table, "  ") == 0;
     for (size_t i = 0; ok && i < sizeof(headings) / sizeof(*headings); i++)
         ok = scols_table_new_column(table, headings[i], 0, i ? SCOLS_FL_RIGHT : 0);
-    for (uint32_t user = 0; ok && names_users(jobs) && user < jobs->user_count; user++)
+    for (uint32_t user = 0; ok && has_user_names(jobs) && user < jobs->user_count; user++)
         ok = add_row(table, jobs->users[user][0] ? escaped(jobs->users[user]).text : "(none)",
-                     figures_of(results, user));
-    ok = ok && add_row(table, "(all)", figures_of(results, EVERYONE)) &&
+                     compute_figures(results, user));
+    ok = ok && add_row(table, "(all)", compute_figures(results, EVERYONE)) &&
          scols_print_table(table) == 0;
     scols_unref_table(table);
     return ok;
@@ -159,10 +159,10 @@ static void write_job(FILE *file, const struct jobs *jobs, const struct job *job
 
     fprintf(file, "%d,", job->line);
     csv_fwrite(file, user, strlen(user));
-    fprintf(file, ",%.15g,%" PRId64 ",%.15g,%.15g,", seconds(job->submit_ms), job->gpus,
-            (double)job->bytes / MIB, seconds(job->run_ms));
+    fprintf(file, ",%.15g,%" PRId64 ",%.15g,%.15g,", to_seconds(job->submit_ms), job->gpus,
+            (double)job->bytes / MIB, to_seconds(job->run_ms));
     if (job->started)
-        fprintf(file, "%.15g", seconds(job->start_ms));
+        fprintf(file, "%.15g", to_seconds(job->start_ms));
     fputc(',', file);
     for (int slot = 0; job->started && slot < job->gpus; slot++)
         fprintf(file, "%s%d", slot ? " " : "", job->cards[slot]);
@@ -202,8 +202,8 @@ static bool read_input(const struct replay_options *options, struct card_sizes *
     return jobs_read(options->jobs_path, jobs, problem);
 }
 
-static int report(const struct replay_options *options, const struct results *results,
-                  struct problem *problem)
+static int write_results(const struct replay_options *options, const struct results *results,
+                         struct problem *problem)
 {
     if (options->schedule_path && !write_schedule(options->schedule_path, results->jobs, problem))
         return EX_CANTCREAT;
@@ -229,7 +229,7 @@ int replay_run(const struct settings *settings, const struct replay_options *opt
     }
     if (results.waits_ms && simulate(&jobs, &cards, settings, !options->undeclared)) {
         results.capacity_byte_ms = capacity_byte_ms(&jobs, &cards);
-        status = report(options, &results, problem);
+        status = write_results(options, &results, problem);
     }
     free(results.waits_ms);
     jobs_free(&jobs);

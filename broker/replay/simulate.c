@@ -1,4 +1,3 @@
-/* The same core as the daemon's, with a clock that jumps from one event to the next. */
 #include "simulate.h"
 
 #include <stdlib.h>
@@ -6,7 +5,7 @@
 
 #include "broker/core/ledger.h"
 
-/* The ledger takes the moment 0 for "not yet". */
+/* Time starts above 0, which to the ledger means "not yet". */
 #define EPOCH_MS DAY_MS
 
 struct simulation {
@@ -16,12 +15,12 @@ struct simulation {
 };
 
 /* A job's process is numbered by its place in the list, from 1. */
-static struct job *job_of(const struct simulation *simulation, const struct lease *lease)
+static struct job *find_job(const struct simulation *simulation, const struct lease *lease)
 {
     return &simulation->jobs->items[lease->holders->process.pid - 1];
 }
 
-static bool submit(const struct simulation *simulation, const struct job *job)
+static bool submit_job(const struct simulation *simulation, const struct job *job)
 {
     if (job->gpus > MAX_LEASE_GPUS)
         return true;
@@ -44,23 +43,23 @@ static bool submit(const struct simulation *simulation, const struct job *job)
            ledger_submit(simulation->ledger, &request, process);
 }
 
-static void end_the_finished(const struct simulation *simulation)
+static void release_finished_jobs(const struct simulation *simulation)
 {
     struct ledger *ledger = simulation->ledger;
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->leases, lease, next)
-        if (lease->granted_ms + job_of(simulation, lease)->run_ms <= ledger->now_ms)
+        if (lease->granted_ms + find_job(simulation, lease)->run_ms <= ledger->now_ms)
             ledger_release(ledger, lease, lease->holders->process.pid, lease->user->uid, false);
 }
 
 /* Returns when the next of the running jobs ends. */
-static int64_t note_starts(const struct simulation *simulation)
+static int64_t record_starts(const struct simulation *simulation)
 {
     int64_t next_ms = NEVER;
     const struct lease *lease;
     DL_FOREACH (simulation->ledger->leases, lease) {
-        struct job *job = job_of(simulation, lease);
+        struct job *job = find_job(simulation, lease);
         job->started = true;
         job->start_ms = lease->granted_ms - EPOCH_MS;
         FOR_EACH_SLOT (slot, lease)
@@ -70,7 +69,7 @@ static int64_t note_starts(const struct simulation *simulation)
     return next_ms;
 }
 
-static int by_arrival(const void *left, const void *right)
+static int compare_arrivals(const void *left, const void *right)
 {
     const struct job *a = *(const struct job *const *)left;
     const struct job *b = *(const struct job *const *)right;
@@ -79,19 +78,19 @@ static int by_arrival(const void *left, const void *right)
                                         : a > b;
 }
 
-static bool run(const struct simulation *simulation, struct job **arrivals)
+static bool run_events(const struct simulation *simulation, struct job **arrivals)
 {
     struct ledger *ledger = simulation->ledger;
     for (int64_t now_ms = EPOCH_MS; now_ms != NEVER;) {
         ledger_advance(ledger, now_ms);
-        end_the_finished(simulation);
+        release_finished_jobs(simulation);
         for (; *arrivals && EPOCH_MS + (*arrivals)->submit_ms <= now_ms; arrivals++)
-            if (!submit(simulation, *arrivals))
+            if (!submit_job(simulation, *arrivals))
                 return false;
         ledger_decide_on_ideal_cards(ledger);
         ledger_clear_changes(ledger);
 
-        now_ms = min(note_starts(simulation), ledger_next_decision_ms(ledger));
+        now_ms = min(record_starts(simulation), ledger_next_decision_ms(ledger));
         if (*arrivals)
             now_ms = min(now_ms, EPOCH_MS + (*arrivals)->submit_ms);
     }
@@ -113,8 +112,8 @@ bool simulate(struct jobs *jobs, const struct card_sizes *cards, const struct se
 
         for (size_t i = 0; i < jobs->count; i++)
             arrivals[i] = &jobs->items[i];
-        qsort(arrivals, jobs->count, sizeof(struct job *), by_arrival);
-        ok = run(&simulation, arrivals);
+        qsort(arrivals, jobs->count, sizeof(struct job *), compare_arrivals);
+        ok = run_events(&simulation, arrivals);
     }
     free(arrivals);
     ledger_destroy(simulation.ledger);

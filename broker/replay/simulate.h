@@ -1,3 +1,4 @@
+/* The same core as the daemon's, with a clock that jumps from one event to the next. */
 #pragma once
 
 #include "broker/core/model/model.h"

@@ -140,10 +140,7 @@ bool join_job_lease(struct step *step)
               fill_from_allocation(step, &draft, &problem) ||
               failure_set(&step->failure, PB_ENUM(CODE, FAILED_PRECONDITION), "%s", problem.text);
     ok = ok && (!draft.request.n_devices || submit_request(step, &draft));
-    /*
-     * The tasks are forked next, and must not inherit a connection that the broker takes for
-     * root's.
-     */
+    /* The tasks are forked next, and must not inherit a connection with root's rights. */
     channel_close(&step->channel);
     return ok;
 }

@@ -5,9 +5,9 @@
 #include <string.h>
 
 /* The length of the character at `text`, or 0 if it is not valid UTF-8. */
-static size_t decode(const char *text, uint32_t *code)
+static size_t decode_utf8(const char *text, uint32_t *code)
 {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    static const uint32_t min_code[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
 
     *code = bytes[0];
@@ -24,10 +24,10 @@ static size_t decode(const char *text, uint32_t *code)
         *code = *code << 6 | (bytes[i] & 0x3f);
     }
     bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
-    return *code < least[length] || *code > 0x10ffff || surrogate ? 0 : length;
+    return *code < min_code[length] || *code > 0x10ffff || surrogate ? 0 : length;
 }
 
-static bool steers_display(uint32_t code)
+static bool is_display_control(uint32_t code)
 {
     bool control =
         code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x2028 || code == 0x2029;
@@ -36,7 +36,7 @@ static bool steers_display(uint32_t code)
     return control || direction;
 }
 
-static struct shown_text show(const char *text, const char *quote)
+static struct shown_text escape_and_quote(const char *text, const char *quote)
 {
     struct shown_text shown;
     char *out = stpcpy(shown.text, quote);
@@ -44,8 +44,8 @@ static struct shown_text show(const char *text, const char *quote)
 
     while (*text && out + 4 <= full) {
         uint32_t code;
-        size_t length = decode(text, &code);
-        if (length == 0 || steers_display(code)) {
+        size_t length = decode_utf8(text, &code);
+        if (length == 0 || is_display_control(code)) {
             out += sprintf(out, "\\x%02x", (unsigned char)*text++);
             continue;
         }
@@ -60,19 +60,19 @@ static struct shown_text show(const char *text, const char *quote)
 
 struct shown_text escaped(const char *text)
 {
-    return show(text, "");
+    return escape_and_quote(text, "");
 }
 
 struct shown_text quoted(const char *text)
 {
-    return show(text, "\"");
+    return escape_and_quote(text, "\"");
 }
 
 bool is_utf8(const char *text)
 {
     uint32_t code;
     for (size_t length; *text; text += length) {
-        length = decode(text, &code);
+        length = decode_utf8(text, &code);
         if (length == 0)
             return false;
     }

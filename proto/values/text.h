@@ -1,4 +1,4 @@
-/* Text from users: checking it, and showing it so that it stays text. */
+/* Text from users: checking it, and escaping it for a terminal or a log. */
 #pragma once
 
 #include <stdbool.h>
@@ -42,7 +42,7 @@ struct text {
 
 struct text format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Adds to the end of `text`, which has room for `size` bytes, as much as fits. */
+/* Adds to the end of `text`, a buffer of `size` bytes, as much as fits. */
 void append_text(char *text, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 #define APPEND_TEXT(array, ...) append_text(array, sizeof(array), __VA_ARGS__)

@@ -185,7 +185,7 @@ bool parse_duration(const char *text, int64_t *ms, struct problem *problem)
     return true;
 }
 
-bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *value,
+bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *value,
                    struct problem *problem)
 {
     const char *rest = skip_blanks(text);
@@ -194,21 +194,21 @@ bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *value
 
     bool has_digits = strspn(rest, DIGITS) > 0;
     int64_t magnitude = take_digits(&rest);
-    if (!has_digits || *skip_blanks(rest) || magnitude == INT64_MAX || sign * magnitude < least ||
-        sign * magnitude > most)
+    if (!has_digits || *skip_blanks(rest) || magnitude == INT64_MAX || sign * magnitude < min ||
+        sign * magnitude > max)
         return problem_set(problem, "%s is not a whole number from %" PRId64 " to %" PRId64,
-                           quoted(text).text, least, most);
+                           quoted(text).text, min, max);
     *value = sign * magnitude;
     return true;
 }
 
-bool parse_choice(const char *text, const char *choices, int64_t *place, struct problem *problem)
+bool parse_choice(const char *text, const char *choices, int64_t *index, struct problem *problem)
 {
     const char *choice = choices;
     for (int64_t i = 0; *choice; i++) {
         size_t length = strcspn(choice, "|");
         if (strlen(text) == length && strncasecmp(text, choice, length) == 0) {
-            *place = i;
+            *index = i;
             return true;
         }
         choice += length + (choice[length] == '|');

@@ -22,11 +22,11 @@ bool parse_size(const char *text, int64_t *bytes, struct problem *problem);
 /* "90s", "1h30m", "2d", "250ms", "01:30:00" or "2-12:00:00". Only zero may go without a unit. */
 bool parse_duration(const char *text, int64_t *ms, struct problem *problem);
 
-bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *value,
+bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *value,
                    struct problem *problem);
 
-/* Gives the place of `text`, in any letter case, among `choices` such as "no|yes". */
-bool parse_choice(const char *text, const char *choices, int64_t *place, struct problem *problem);
+/* Gives the index of `text`, in any letter case, among `choices` such as "no|yes". */
+bool parse_choice(const char *text, const char *choices, int64_t *index, struct problem *problem);
 
 /* Returned by value, so that `format_size(bytes).text` can be an argument to printf. */
 struct unit_text {

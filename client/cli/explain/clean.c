@@ -42,8 +42,7 @@ static char *begin_code(struct cleaner *cleaner, int base, int digits, char *out
     return out;
 }
 
-/* As JSON and Python write them. A run of backslashes counts as one: a string may be quoted twice.
- */
+/* JSON's and Python's escapes. A run of backslashes counts as one, for a string quoted twice. */
 static char *read_after_backslash(struct cleaner *cleaner, unsigned byte, char *out)
 {
     switch (byte) {
@@ -111,8 +110,7 @@ char *clean_log(struct cleaner *cleaner, const uint8_t *in, size_t length, char 
             table[byte] = clean_byte(byte);
 
     for (const uint8_t *end = in + length; in < end;) {
-        /* What read_byte() would do, without its branches: nearly every byte of a log goes this
-         * way. */
+        /* The same as read_byte() without its branches, for nearly every byte of a log. */
         if (cleaner->state == IN_TEXT) {
             bool in_word = out[-1] > ' ';
             for (uint8_t plain; in < end && (plain = table[*in]) != SPECIAL; in++) {

@@ -12,7 +12,7 @@
 
 enum {
     PINNING_REACH_BYTES = 1024, /* a frame or two of a traceback */
-    DETAIL_REACH_BYTES = 4096,  /* no limit after the long dump of TensorFlow and JAX */
+    DETAIL_REACH_BYTES = 4096,  /* except after TensorFlow's and JAX's long dump */
 };
 
 static bool is_near(int64_t one, int64_t other, int percent)

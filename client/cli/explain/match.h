@@ -26,5 +26,5 @@ struct match {
     bool wrapped;
 };
 
-/* The text must be readable for MATCH_REACH each way, or as far as a NUL. */
+/* The text must be readable for MATCH_REACH_BYTES each way, or as far as a NUL. */
 bool match_at(const char *pattern, const char *text, struct match *match);

@@ -1,5 +1,4 @@
-/* `quota apply --hosts`. The file is sent as text, since a name may have another id on each host.
- */
+/* `quota apply --hosts`. The file is sent as text, since names have other ids on each host. */
 #pragma once
 
 #include "client/cli/hosts/hosts.h"
