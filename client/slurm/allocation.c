@@ -85,7 +85,9 @@ static bool read_resource(const char *text, struct allocation *allocation)
                                         : sharded && read_fractions(digits, allocation);
 }
 
-bool parse_allocation(const char *detail, struct allocation *allocation, struct problem *problem)
+/* `detail` is one node's GRES, as `scontrol show job --details` has it. */
+static bool parse_allocation(const char *detail, struct allocation *allocation,
+                             struct problem *problem)
 {
     *allocation = (struct allocation){0};
     for (const char *text = detail; *text; text += strspn(text, "),")) {

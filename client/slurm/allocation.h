@@ -23,6 +23,3 @@ struct allocation {
 
 bool find_allocation(uint32_t job_id, const char *node, struct allocation *allocation,
                      struct problem *problem);
-
-/* `detail` is one node's GRES, as `scontrol show job --details` has it. */
-bool parse_allocation(const char *detail, struct allocation *allocation, struct problem *problem);

@@ -1,5 +1,4 @@
 /* `gpubroker history`: the leases and requests that have ended. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
 

@@ -1,7 +1,6 @@
 #include "doctor.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "checks.h"
 #include "client/cli/base/arguments.h"

@@ -1,6 +1,5 @@
 /* A probe is another run of this program. It prints three lines: verdict, detail and fix. */
 #include <inttypes.h>
-#include <limits.h>
 #include <link.h>
 #include <signal.h>
 #include <stdio.h>

@@ -107,7 +107,8 @@ static bool is_valid_in_header(const char *name)
     return strcmp(plain.text, name) == 0 && !strstr(escaped(name).text, "\\x");
 }
 
-struct shown_text subject_name(const PB(Subject) *subject)
+/* A name, or else +ID, that resolve_subject() maps back to this subject, also from a file. */
+static struct shown_text subject_name(const PB(Subject) *subject)
 {
     struct shown_text name;
     struct account account = look_up_account(subject->scope, NULL, subject->id);

@@ -14,9 +14,6 @@ bool resolve_subject(PB(Scope) scope, const char *name, PB(Subject) *subject,
 /* USER or @GROUP. */
 bool parse_subject(const char *text, PB(Subject) *subject, struct problem *problem);
 
-/* A name, or else +ID, that resolve_subject() maps back to this subject, also from a file. */
-struct shown_text subject_name(const PB(Subject) *subject);
-
 /* "default", "user alice" or "group lab", safe to print. */
 struct shown_text describe_subject(const PB(Subject) *subject);
 

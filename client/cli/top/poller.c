@@ -1,11 +1,11 @@
 #include "poller.h"
 
-#include "client/job/calls.h"
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
-#include <unistd.h>
+
+#include "client/job/calls.h"
 
 static struct {
     int fd;

@@ -1,7 +1,6 @@
 #include "holders.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "client/cli/base/times.h"
 #include "client/cli/output/table.h"

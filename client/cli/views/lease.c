@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/base/errors.h"
-
 struct enum_name enum_name(const ProtobufCEnumDescriptor *type, int number)
 {
     struct enum_name name = {""};

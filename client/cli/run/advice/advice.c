@@ -1,8 +1,6 @@
 #include "advice.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "client/channel/broker_process.h"

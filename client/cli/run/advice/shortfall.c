@@ -1,10 +1,10 @@
 #include "shortfall.h"
 
-#include "client/job/calls.h"
-#include "proto/values/text.h"
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
+
+#include "client/job/calls.h"
 
 enum {
     BRIEF_CALL_MS = 5000

@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -14,7 +13,6 @@
 #include "client/cli/base/errors.h"
 #include "client/cli/base/signals.h"
 #include "client/cli/run/launch/program.h"
-#include "proto/values/text.h"
 
 enum {
     JOIN_TIMEOUT_MS = 10000,

@@ -1,6 +1,5 @@
 #include "signal_detector.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
