@@ -37,7 +37,7 @@ def benchmark(function):
 
 
 def take(name, quick):
-    for own in ("all", "leased"):
+    for own in ["leased"] if quick and name == "training" else ["all", "leased"]:
         rig = Rig(own, quick, runtime=name == "training")
         try:
             for row in ALL[name](rig):

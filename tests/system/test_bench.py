@@ -9,12 +9,12 @@ import pytest
 from harness import install
 
 
-def run_quickly(*names):
+def run_quickly(*names, owns=("all", "leased")):
     command = [install.SOURCE / "tests/bench/run", "--quick", "--json", *names]
     env = os.environ | {"GPUBROKER_BUILD": str(install.build())}
     rows = json.loads(subprocess.check_output(command, env=env))["rows"]
     assert {(row["benchmark"], row["own"]) for row in rows} == {
-        (name, own) for name in names for own in ("all", "leased")
+        (name, own) for name in names for own in owns
     }
     return rows
 
@@ -42,7 +42,7 @@ def test_a_count_meets_its_target_with_both_kinds_of_ownership(name, count):
 
 @pytest.mark.frameworks
 def test_real_models_peak_a_context_above_their_pool_and_soon_ask_the_broker_nothing():
-    rows = {row["what"]: row for row in run_quickly("training") if row["own"] == "leased"}
+    rows = {row["what"]: row for row in run_quickly("training", owns=["leased"])}
     for model in "ResNet-50", "GPT-2":
         peak = rows[f"{model}: peak, beside max_memory_reserved"]
         assert peak["value"] - peak["baseline"] == 300

@@ -98,7 +98,9 @@ test ! -e /var/lib/gpubroker -a ! -e /etc/gpubroker/gpubrokerd.conf
 
 def test_from_debian_packages_through_an_upgrade_to_a_purge(bare):
     accounts.need_root()
-    packages = build(bare.folder, install.SOURCE / "deploy/package", "packages").split()
+    # Quicker to compile than -O2, and Debian's hardening flags still apply.
+    package = ("env", "DEB_CFLAGS_APPEND=-Og", install.SOURCE / "deploy/package")
+    packages = build(bare.folder, *package, "packages").split()
     assert len(packages) == 6
     assert build(bare.folder, "lintian", "--allow-root", "--fail-on=error,warning", *packages) == ""
 
