@@ -106,7 +106,7 @@ void ledger_advance(struct ledger *ledger, int64_t now_ms)
 
 static void expire_due_leases(struct ledger *ledger)
 {
-    /* Ending a lease can end its parent too, which is never later in the list. */
+    /* Ending a lease can end others, but those keep their links until ledger_clear_changes(). */
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->leases, lease, next) {

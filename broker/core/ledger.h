@@ -5,7 +5,7 @@
  *   1. ledger_advance() to the present, and tell it what has happened;
  *   2. ledger_decide();
  *   3. give each card's worker its ledger_next_task();
- *   4. ledger_check(), store, log and announce `ledger->changed`, then ledger_clear_changes().
+ *   4. ledger_check() before storing `ledger->changed`, announce it, and ledger_clear_changes().
  *
  * Functions that return a pointer or a bool fail only for want of memory, unless they say
  * otherwise, and then change nothing.
@@ -76,8 +76,8 @@ bool list_fixes_order(const struct ledger *ledger, const struct request *request
 /* The cards that could take a request if they were empty. */
 card_set ledger_cards_for(const struct ledger *ledger, const struct lease *lease);
 
-/* Whether `holder` has some of what `waiter` waits for: its quota, or else memory on `cards`. */
-bool lease_stands_in_way(const struct lease *holder, const struct lease *waiter, card_set cards);
+/* Whether `other` has some of what `waiter` waits for: its quota, or else memory on `cards`. */
+bool lease_stands_in_way(const struct lease *other, const struct lease *waiter, card_set cards);
 
 /*
  * The lease is waiting, or already ended with the reason for refusing it. A parent must be a
@@ -111,7 +111,7 @@ struct lease_image {
     struct size_source size_source;
     int64_t time_ms;
     bool time_from_quota;
-    enum state state; /* waiting or granted */
+    enum state state; /* never preparing: that is stored as waiting */
     enum outcome outcome;
     struct reason reason;
     bool must_stop, closing;
@@ -141,7 +141,7 @@ void ledger_finish_restoring(struct ledger *ledger);
 
 /* One of a granted job's cards, as its programs are shown it. */
 struct shown_card {
-    int64_t ceiling_bytes;    /* the total */
+    int64_t ceiling_bytes;    /* what programs see as the card's total */
     int64_t attainable_bytes; /* what outsiders leave of the ceiling */
 };
 

@@ -60,8 +60,8 @@ static void forget_unsaved(struct journal *journal)
 
 static bool write_changes(struct journal *journal, struct broker *broker)
 {
-    bool any = broker->ledger->now_ms >= journal_next_ms(journal);
-    bool durable = journal->behind;
+    bool any = broker->ledger->now_ms >= journal_next_ms(journal, broker);
+    bool durable = broker->store_is_behind;
     const struct lease *lease;
     DL_FOREACH2 (broker->ledger->changed, lease, next_changed) {
         any |= lease->changes & CHANGED_RECORD;
@@ -74,7 +74,7 @@ static bool write_changes(struct journal *journal, struct broker *broker)
     bool ok = store_begin(broker->store, durable);
 
     /* A commit that failed only in its sync is in SQLite's log until another overwrites it. */
-    if (journal->behind)
+    if (broker->store_is_behind)
         ok = ok && store_note_last_lease_id(broker->store, broker->ledger->last_id);
     const struct unsaved *unsaved;
     LL_FOREACH (journal->unsaved, unsaved)
@@ -93,9 +93,9 @@ static bool write_changes(struct journal *journal, struct broker *broker)
                     : "new requests are refused until the database can be written: %s",
                  ok ? "" : store_error(broker->store));
     journal->pause_ms =
-        journal->behind ? min(2 * journal->pause_ms, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
+        broker->store_is_behind ? min(2 * journal->pause_ms, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
     journal->retry_ms = broker->ledger->now_ms + journal->pause_ms;
-    broker->store_is_behind = journal->behind = !ok;
+    broker->store_is_behind = !ok;
     if (ok)
         forget_unsaved(journal);
     return ok;
@@ -191,9 +191,9 @@ void journal_commit(struct journal *journal, struct broker *broker)
     }
 }
 
-int64_t journal_next_ms(const struct journal *journal)
+int64_t journal_next_ms(const struct journal *journal, const struct broker *broker)
 {
-    return journal->behind ? journal->retry_ms : NEVER;
+    return broker->store_is_behind ? journal->retry_ms : NEVER;
 }
 
 void journal_close(struct journal *journal, struct broker *broker)

@@ -5,7 +5,6 @@
 
 struct journal {
     struct unsaved *unsaved; /* changes that stand although the database refused them */
-    bool behind;             /* the last commit failed */
     int64_t retry_ms, pause_ms;
     struct log_budget *log_budgets;
 };
@@ -14,7 +13,7 @@ struct journal {
 void journal_commit(struct journal *journal, struct broker *broker);
 
 /* When to commit again even if nothing changes, or NEVER. */
-int64_t journal_next_ms(const struct journal *journal);
+int64_t journal_next_ms(const struct journal *journal, const struct broker *broker);
 
 /* Tries once more to commit what is left. */
 void journal_close(struct journal *journal, struct broker *broker);

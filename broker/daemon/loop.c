@@ -99,7 +99,7 @@ static void run_turn(struct loop *loop)
         return;
     journal_commit(&loop->journal, broker);
     server_answer(loop->server);
-    monitor_observe(loop->monitor, broker->store_is_behind);
+    monitor_observe(loop->monitor);
     ledger_clear_changes(ledger);
     maintenance_step(&loop->maintenance, broker);
     systemd_ping_watchdog(&loop->watchdog, ledger->now_ms);
@@ -111,7 +111,8 @@ static int timeout_ms(const struct loop *loop)
     int64_t next_ms = loop->server
                           ? min(server_next_ms(loop->server), ledger_next_decision_ms(ledger))
                           : loop->listen_by_ms;
-    next_ms = min(next_ms, min(journal_next_ms(&loop->journal), loop->watchdog.next_ping_ms));
+    next_ms = min(next_ms,
+                  min(journal_next_ms(&loop->journal, loop->broker), loop->watchdog.next_ping_ms));
     if (loop->server)
         next_ms = min(next_ms, maintenance_next_ms(&loop->maintenance, loop->broker));
     for (int i = 0; i < ledger->card_count; i++)

@@ -5,7 +5,7 @@
 
 /* Fewer than one step removes, so that a flood of requests cannot outrun the pruning. */
 enum {
-    REQUESTS_BETWEEN_TRIMS = 200
+    REQUESTS_BETWEEN_PRUNINGS = 200
 };
 
 /* A step that fails is not reported: the next commit fails for the same cause, and says so. */
@@ -23,9 +23,9 @@ static void prune_brief(struct maintenance *maintenance, struct broker *broker)
 {
     bool more = false;
     store_end(broker->store, store_begin(broker->store, false) &&
-                                 store_prune_brief(broker->store, maintenance->trimmed_id, &more));
+                                 store_prune_brief(broker->store, maintenance->pruned_id, &more));
     if (!more)
-        maintenance->trimmed_id = broker->ledger->last_id;
+        maintenance->pruned_id = broker->ledger->last_id;
 }
 
 void maintenance_step(struct maintenance *maintenance, struct broker *broker)
@@ -35,9 +35,9 @@ void maintenance_step(struct maintenance *maintenance, struct broker *broker)
         backup_end(&broker->backup);
     if (ledger->now_ms >= maintenance->next_ms)
         prune_old(maintenance, broker);
-    if (!maintenance->trimmed_id)
-        maintenance->trimmed_id = ledger->last_id;
-    if (ledger->last_id - maintenance->trimmed_id >= REQUESTS_BETWEEN_TRIMS)
+    if (!maintenance->pruned_id)
+        maintenance->pruned_id = ledger->last_id;
+    if (ledger->last_id - maintenance->pruned_id >= REQUESTS_BETWEEN_PRUNINGS)
         prune_brief(maintenance, broker);
 }
 

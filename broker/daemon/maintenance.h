@@ -4,8 +4,8 @@
 #include "broker/broker.h"
 
 struct maintenance {
-    int64_t next_ms;     /* when to prune old history next */
-    uint64_t trimmed_id; /* the last id at the last pruning of brief requests */
+    int64_t next_ms;    /* when to prune old history next */
+    uint64_t pruned_id; /* the last id at the last pruning of brief requests */
 };
 
 void maintenance_step(struct maintenance *maintenance, struct broker *broker);

@@ -47,7 +47,7 @@ static bool manages_other_cards(const struct startup *startup, const struct conf
     return false;
 }
 
-static void describe_reload(const struct startup *startup, const struct config *config, char *text)
+static struct text describe_reload(const struct startup *startup, const struct config *config)
 {
     const struct config *first = startup->config;
     const struct {
@@ -63,13 +63,14 @@ static void describe_reload(const struct startup *startup, const struct config *
     };
 
     const char *joint = "; a restart is needed for ";
-    text = stpcpy(text, "settings reloaded");
+    struct text words = {"settings reloaded"};
     for (size_t i = 0; i < sizeof(fixed) / sizeof(*fixed); i++) {
         if (fixed[i].differs) {
-            text = stpcpy(stpcpy(text, joint), fixed[i].name);
+            APPEND_TEXT(words.text, "%s%s", joint, fixed[i].name);
             joint = ", ";
         }
     }
+    return words;
 }
 
 void reload(struct broker *broker, const struct startup *startup)
@@ -82,7 +83,7 @@ void reload(struct broker *broker, const struct startup *startup)
         config_load(&config, startup->sources, &problem) &&
         config_check_cards(&config, startup->cards, startup->card_count, &problem) &&
         apply_settings(broker, &config, &problem))
-        describe_reload(startup, &config, outcome);
+        snprintf(outcome, sizeof(outcome), "%s", describe_reload(startup, &config).text);
     else
         snprintf(outcome, sizeof(outcome), "keeping the old settings: %s", problem.text);
     log_line("%s", outcome);

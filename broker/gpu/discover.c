@@ -86,7 +86,7 @@ static void *ask_cuda(void *argument)
 }
 
 /* Asks all the cards that are fit so far at once. */
-static void ask_each(struct found_card *cards, int count, void *(*ask)(void *), int64_t patience_ms)
+static void ask_each(struct found_card *cards, int count, void *(*ask)(void *), int64_t timeout_ms)
 {
     for (int i = 0; i < count; i++) {
         if (cards[i].unfit[0])
@@ -98,7 +98,7 @@ static void ask_each(struct found_card *cards, int count, void *(*ask)(void *), 
             note_failure(&cards[i], "there is no thread to ask it with", strerror(error));
     }
 
-    struct timespec deadline = deadline_in(patience_ms);
+    struct timespec deadline = deadline_in(timeout_ms);
     for (int i = 0; i < count; i++) {
         if (cards[i].unfit[0])
             continue;
@@ -125,8 +125,7 @@ static void hide_unfit_cards(const struct found_card *cards, int count)
         setenv(VISIBLE_VARIABLE, list, false);
 }
 
-bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
-                  struct problem *problem)
+bool gpu_discover(struct found_card *cards, int *count, int64_t timeout_ms, struct problem *problem)
 {
     if (!driver_open(problem))
         return false;
@@ -142,7 +141,7 @@ bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
     *count = (int)listed;
     for (unsigned index = 0; index < listed; index++)
         cards[index] = (struct found_card){.spec.index = index};
-    ask_each(cards, *count, ask_nvml, patience_ms);
+    ask_each(cards, *count, ask_nvml, timeout_ms);
 
     bool any_fit = false;
     for (int i = 0; i < *count; i++)
@@ -152,7 +151,7 @@ bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
     hide_unfit_cards(cards, *count);
     if (!driver_start_cuda(problem))
         return false;
-    ask_each(cards, *count, ask_cuda, patience_ms);
+    ask_each(cards, *count, ask_cuda, timeout_ms);
     return true;
 }
 

@@ -22,9 +22,9 @@ struct found_card {
 
 /*
  * Opens the driver and lists every card, in nvidia-smi's order, in `cards[MAX_GPUS]`. A card that
- * does not answer within `patience_ms` has failed, and a failed card may have no UUID.
+ * does not answer within `timeout_ms` has failed, and a failed card may have no UUID.
  */
-bool gpu_discover(struct found_card *cards, int *count, int64_t patience_ms,
+bool gpu_discover(struct found_card *cards, int *count, int64_t timeout_ms,
                   struct problem *problem);
 
 /* False while such a card still keeps a thread in the driver. */
@@ -53,7 +53,7 @@ int worker_fd(const struct worker *worker);
 
 void worker_send(struct worker *worker, const struct task *task);
 
-/* An Xid if `*xid` is not 0, or else a report. The caller frees `report->sample.sightings`. */
+/* An Xid if `*xid` is not 0, or else a report. The caller frees `report->sample.processes`. */
 bool worker_collect(struct worker *worker, struct report *report, uint32_t *xid);
 
 /* NULL if the lease has no buffer here. */

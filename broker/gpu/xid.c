@@ -43,7 +43,7 @@ static void *listen_for_xids(void *argument)
         nvmlEventData_t event;
         nvmlReturn_t status = driver.nvml_await_event(listener->events, &event, WAIT_MS);
         if (status == NVML_SUCCESS && event.eventType == nvmlEventTypeXidCriticalError &&
-            event.eventData)
+            (uint32_t)event.eventData)
             listener->heard((uint32_t)event.eventData, listener->context);
         else if (status != NVML_SUCCESS && status != NVML_ERROR_TIMEOUT)
             poll(NULL, 0, WAIT_MS); /* A lost card fails each wait at once. */

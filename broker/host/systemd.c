@@ -3,14 +3,14 @@
 #include <systemd/sd-daemon.h>
 
 enum {
-    BEATS_PER_TIMEOUT = 4
+    PINGS_PER_TIMEOUT = 4
 };
 
 void systemd_ready(struct watchdog *watchdog, int64_t now_ms)
 {
     uint64_t timeout_us;
     if (sd_watchdog_enabled(0, &timeout_us) > 0) {
-        watchdog->interval_ms = 1 + (int64_t)(timeout_us / 1000 / BEATS_PER_TIMEOUT);
+        watchdog->interval_ms = 1 + (int64_t)(timeout_us / 1000 / PINGS_PER_TIMEOUT);
         watchdog->next_ping_ms = now_ms + watchdog->interval_ms;
     }
     sd_notify(0, "READY=1");

@@ -8,7 +8,6 @@
 /* What the ledger does not remember. */
 struct observations {
     int64_t started_ms;
-    bool store_failing;
     struct counters counters;
     struct chart chart;
 };

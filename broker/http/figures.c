@@ -19,8 +19,8 @@ void measure_cards(const struct ledger *ledger, int64_t bytes[MAX_GPUS][PART_COU
 
     for (int i = 0; i < ledger->card_count; i++) {
         const struct card *card = &ledger->cards[i];
-        bytes[i][PART_USED] += card->context_reserve_bytes;
-        bytes[i][PART_UNUSED] = max(0, card->promised_bytes - bytes[i][PART_USED]);
+        bytes[i][PART_USED] += card->sums.context_reserve_bytes;
+        bytes[i][PART_UNUSED] = max(0, card->sums.promised_bytes - bytes[i][PART_USED]);
         bytes[i][PART_OUTSIDE] = card->outside_bytes;
         bytes[i][PART_FREE] = available_bytes(card);
     }
@@ -35,10 +35,7 @@ enum condition condition_of(const struct card *card)
 
 int64_t count_waiting(const struct ledger *ledger)
 {
-    int64_t count = 0;
-    const struct user *user;
-    LL_FOREACH (ledger->users, user)
-        count += user->waiting;
+    int64_t count = ledger->waiting;
     const struct lease *lease;
     DL_FOREACH (ledger->leases, lease)
         count += lease_is_waiting(lease);

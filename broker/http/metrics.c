@@ -112,7 +112,7 @@ static void write_card_memory(struct writer *writer, const struct ledger *ledger
     write_family(writer, "gpu_shortfall_bytes", "gauge",
                  "Memory that is promised to leases, and that the broker does not hold.");
     FOR_EACH_CARD (card, ledger)
-        write_sample(writer, (double)max(0, card->owed_bytes - card->held_bytes), GPU,
+        write_sample(writer, (double)max(0, card->sums.owed_bytes - card->held_bytes), GPU,
                      card->spec.index);
 }
 
@@ -183,8 +183,7 @@ static struct user_row *measure_users(const struct ledger *ledger, size_t *count
                       compare_users);
         row->figures[USER_WAITING] += lease_is_waiting(lease);
         if (lease->state == STATE_GRANTED && !lease->parent)
-            FOR_EACH_SLOT (slot, lease)
-                row->figures[USER_USED] += lease->shares[slot].used_bytes;
+            row->figures[USER_USED] += lease_used_bytes(lease);
     }
     return rows;
 }
@@ -296,7 +295,7 @@ char *render_metrics(const struct broker *broker, const struct observations *see
     write_single(&writer, "start_time_seconds", "gauge", "When the broker started, in Unix time.",
                  seconds(seen->started_ms));
     write_single(&writer, "database_writable", "gauge",
-                 "0 if the last write to the database failed.", !seen->store_failing);
+                 "0 if the last write to the database failed.", !broker->store_is_behind);
     write_card_health(&writer, broker->ledger);
     write_card_memory(&writer, broker->ledger);
     bool ok = write_users(&writer, broker);

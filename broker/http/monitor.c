@@ -55,12 +55,11 @@ int monitor_fd(const struct monitor *monitor)
     return monitor ? http_server_fd(monitor->server) : -1;
 }
 
-void monitor_observe(struct monitor *monitor, bool store_failing)
+void monitor_observe(struct monitor *monitor)
 {
     if (!monitor)
         return;
     monitor->serving = true;
-    monitor->seen.store_failing = store_failing;
     counters_update(&monitor->seen.counters, monitor->broker->ledger);
     chart_advance(&monitor->seen.chart, monitor->broker->ledger);
 }
@@ -69,7 +68,7 @@ void monitor_observe(struct monitor *monitor, bool store_failing)
 static const char *find_health_problem(const struct monitor *monitor)
 {
     const struct ledger *ledger = monitor->broker->ledger;
-    if (monitor->seen.store_failing)
+    if (monitor->broker->store_is_behind)
         return "the database cannot be written, so new requests are refused\n";
     for (int i = 0; i < ledger->card_count; i++)
         if (condition_of(&ledger->cards[i]) != CONDITION_FAILED)

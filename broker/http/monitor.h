@@ -16,5 +16,5 @@ void monitor_close(struct monitor *monitor);
 int monitor_fd(const struct monitor *monitor);
 
 /* In each turn, after the commit and before the changes are cleared. */
-void monitor_observe(struct monitor *monitor, bool store_failing);
+void monitor_observe(struct monitor *monitor);
 void monitor_answer(struct monitor *monitor);

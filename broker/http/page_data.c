@@ -222,7 +222,7 @@ char *render_page_data(const struct broker *broker, const struct observations *s
         "host", text_json(host),
         "version", GPUBROKER_VERSION,
         "now_ms", (json_int_t)broker->ledger->now_ms,
-        "store_failing", seen->store_failing,
+        "store_failing", broker->store_is_behind,
         "cards", cards_json(broker->ledger),
         "leases", leases_json(broker),
         "outsiders", outsiders_json(broker),

@@ -25,24 +25,24 @@ bool store_prune_before(struct store *store, int64_t before_ms, bool *more)
                        VALUES(integer(before_ms), integer(ROWS_PER_STEP)));
 }
 
-struct trim {
+struct pruning {
     struct store *store;
     bool *more;
 };
 
-static bool trim_user(struct row *row, void *context)
+static bool prune_user(struct row *row, void *context)
 {
-    const struct trim *trim = context;
+    const struct pruning *pruning = context;
     return delete_some(
-        trim->store, trim->more,
+        pruning->store, pruning->more,
         "DELETE FROM leases WHERE id IN (SELECT id FROM leases INDEXED BY leases_fleeting "
         "WHERE uid = ? AND ended_ms - submitted_ms < 1000 ORDER BY id DESC LIMIT ? OFFSET ?)",
         VALUES(integer(next_integer(row)), integer(ROWS_PER_STEP), integer(MAX_BRIEF_PER_USER)));
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): it is written through `struct trim`. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): it is written through `struct pruning`. */
 bool store_prune_brief(struct store *store, uint64_t after_id, bool *more)
 {
     return sql_each(store, "SELECT uid FROM leases NOT INDEXED WHERE id > ? GROUP BY uid",
-                    trim_user, &(struct trim){store, more}, VALUES(integer((int64_t)after_id)));
+                    prune_user, &(struct pruning){store, more}, VALUES(integer((int64_t)after_id)));
 }

@@ -284,7 +284,10 @@ bool store_find_request(struct store *store, uint32_t uid, const char *request_i
 
 bool store_last_lease_id(struct store *store, uint64_t *id)
 {
-    return find_id(store, "SELECT seq FROM sqlite_sequence WHERE name = 'leases'", id, NO_VALUES);
+    return find_id(store,
+                   "SELECT max(id) FROM (SELECT max(id) AS id FROM leases UNION ALL "
+                   "SELECT seq FROM sqlite_sequence WHERE name = 'leases')",
+                   id, NO_VALUES);
 }
 
 bool store_note_last_lease_id(struct store *store, uint64_t id)

@@ -10,17 +10,10 @@ static struct unit_text format_seconds(int64_t ms)
 
 static struct text describe_use(const struct lease *lease)
 {
-    struct text words = {"it has run nothing on the GPU"};
-    int64_t bytes = 0;
-    int64_t used_bytes = 0;
-    FOR_EACH_SLOT (slot, lease) {
-        bytes += lease->shares[slot].bytes;
-        used_bytes += lease->shares[slot].used_bytes;
-    }
-    if (!lease->idle.no_work)
-        words = format_text("it uses %s of its %s", format_size_up(used_bytes).text,
-                            format_size_up(bytes).text);
-    return words;
+    if (lease->idle.no_work)
+        return (struct text){"it has run nothing on the GPU"};
+    return format_text("it uses %s of its %s", format_size_up(lease_used_bytes(lease)).text,
+                       format_size_up(lease_total_bytes(lease)).text);
 }
 
 struct text describe_idle(const struct ledger *ledger, const struct lease *lease)

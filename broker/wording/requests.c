@@ -54,8 +54,8 @@ static void append_lack_of_memory(struct text *words, const struct broker *broke
         append(words, " of the %s wanted", SIZE_UP(reason->requested));
 
     append_other_leases(words, broker, lease, card);
-    if (card->wanted_bytes)
-        append(words, "; %s is kept for paused jobs", SIZE_UP(card->wanted_bytes));
+    if (card->sums.wanted_bytes)
+        append(words, "; %s is kept for paused jobs", SIZE_UP(card->sums.wanted_bytes));
     if (reason->cause == CAUSE_OUTSIDE || card->outsider_count) {
         append(words, "; ");
         append_outsiders(words, broker, card);

@@ -42,3 +42,23 @@ def test_a_process_cannot_claim_to_hold_more_than_any_card(broker, field):
     with pytest.raises(StatusError, match="a process cannot hold that"):
         broker.call("Draw", lease_id=job.id, uuid=job.gpus[0].uuid, **{field: TIB + 1})
     assert broker.call("GetStatus").gpus[job.gpus[0].index].leased_bytes == GIB
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE leases SET priority = -5000, time_ms = 400000000000, wait_ms = -1",
+        "UPDATE shares SET room_bytes = -1, peak_bytes = -1",
+        "DELETE FROM sqlite_sequence",
+    ],
+)
+def test_a_figure_that_is_only_out_of_range_loses_no_lease(broker, damage):
+    kept = broker.reserve(8 * GIB)
+    broker.stop()
+    with database(broker) as db:
+        db.execute(damage)
+    broker.start()
+
+    assert broker.lease(kept.id).state == pb.STATE_GRANTED
+    assert sum(gpu.leased_bytes for gpu in broker.call("GetStatus").gpus) == 8 * GIB
+    assert broker.reserve(GIB).id > kept.id

@@ -6,6 +6,7 @@
 #include "broker/core/model/deadlines.h"
 
 /* sums.c */
+void add_sums(struct sums *total, const struct sums *sums, int sign);
 void books_update(struct ledger *ledger, struct lease *lease);
 void books_expect_return(struct ledger *ledger, struct share *share, int64_t bytes);
 void books_checkpoint(struct ledger *ledger, struct lease *lease);
@@ -24,8 +25,8 @@ bool escrow_has_made_way(const struct card *card, uint64_t since_at);
 enum counting {
     COUNT_NOTHING,
     COUNT_PINNED, /* only what stuck leases hold: see queue/deadlock.c */
-    COUNT_HELD,
-    COUNT_HELD_AND_WANTED, /* with what paused jobs wait for */
+    COUNT_CHARGED,
+    COUNT_CHARGED_AND_WANTED, /* with what paused jobs wait for */
 };
 
 void quota_resolve(const struct ledger *ledger, struct user *user);

@@ -9,13 +9,14 @@ static int64_t round_down_to_chunks(int64_t bytes)
 /* What would be free on the card with no escrow and no outsiders. */
 static int64_t unspent_bytes(const struct card *card)
 {
-    return card->traits.usable_bytes - card->spent_bytes - card->extra_margin_bytes;
+    return card->traits.usable_bytes - card->sums.spent_bytes - card->sums.extra_margin_bytes;
 }
 
 /* Enough chunks to cover the leases. The last may reach into the headroom, but not into a draw. */
 int64_t escrow_owed_bytes(const struct card *card)
 {
-    return min(round_up(card->owed_bytes, CHUNK_BYTES), round_down_to_chunks(unspent_bytes(card)));
+    return min(round_up(card->sums.owed_bytes, CHUNK_BYTES),
+               round_down_to_chunks(unspent_bytes(card)));
 }
 
 /* With `own = all`, what the broker would hold of a card that had no outsiders. */
@@ -32,8 +33,8 @@ static int64_t spare_bytes(const struct card *card)
  */
 void escrow_concede(struct card *card)
 {
-    int64_t unheld_bytes = round_down_to_chunks(spare_bytes(card) - card->held_bytes);
-    card->conceded_bytes = min(card->outside_bytes, max(card->conceded_bytes, unheld_bytes));
+    int64_t missing_bytes = round_down_to_chunks(spare_bytes(card) - card->held_bytes);
+    card->conceded_bytes = min(card->outside_bytes, max(card->conceded_bytes, missing_bytes));
 }
 
 /*
@@ -45,9 +46,9 @@ int64_t escrow_target_bytes(const struct card *card)
 {
     int64_t owed = escrow_owed_bytes(card);
     int64_t spare = spare_bytes(card);
-    int64_t wanted = max(owed, round_down_to_chunks(spare - card->conceded_bytes));
-    if (card->held_bytes >= wanted)
-        return wanted;
+    int64_t ideal = max(owed, round_down_to_chunks(spare - card->conceded_bytes));
+    if (card->held_bytes >= ideal)
+        return ideal;
 
     int64_t reachable =
         max(min(owed, round_down_to_chunks(unspent_bytes(card) - card->outside_bytes)),
@@ -70,13 +71,14 @@ bool escrow_has_made_way(const struct card *card, uint64_t since_at)
 static bool escrow_is_on_target(const struct card *card)
 {
     return !card->busy && card->held_bytes >= escrow_target_bytes(card) &&
-           card->held_bytes + CHUNK_BYTES > card->owed_bytes;
+           card->held_bytes + CHUNK_BYTES > card->sums.owed_bytes;
 }
 
 bool escrow_covers_leases(const struct card *card)
 {
     /* A task under way may be freeing chunks, but none that were owed when it was sent. */
     int64_t sure_bytes = min(card->held_bytes, card->busy ? card->task_hold_bytes : INT64_MAX);
-    return (sure_bytes >= escrow_owed_bytes(card) && sure_bytes + CHUNK_BYTES > card->owed_bytes) ||
+    return (sure_bytes >= escrow_owed_bytes(card) &&
+            sure_bytes + CHUNK_BYTES > card->sums.owed_bytes) ||
            escrow_is_on_target(card);
 }

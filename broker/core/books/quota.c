@@ -13,11 +13,10 @@ int rule_compare(const void *left, const void *right)
 {
     const struct rule *a = left;
     const struct rule *b = right;
-    if (a->scope != b->scope)
-        return a->scope < b->scope ? -1 : 1;
-    if (a->id != b->id)
-        return a->id < b->id ? -1 : 1;
-    return (int)a->field - (int)b->field;
+    LOWER_FIRST(a->scope, b->scope);
+    LOWER_FIRST(a->id, b->id);
+    LOWER_FIRST(a->field, b->field);
+    return 0;
 }
 
 static const struct rule *find_rule(const struct ledger *ledger, enum scope scope, uint32_t id,
@@ -115,7 +114,7 @@ static int64_t counted_bytes(const struct user *user, enum counting counting)
     if (counting == COUNT_PINNED)
         return user->pinned_bytes;
     return user->leased_bytes + user->outside_bytes +
-           (counting == COUNT_HELD_AND_WANTED ? user->wanted_bytes : 0);
+           (counting == COUNT_CHARGED_AND_WANTED ? user->wanted_bytes : 0);
 }
 
 static int64_t group_bytes(const struct ledger *ledger, uint32_t gid, enum counting counting)
@@ -130,7 +129,7 @@ static int64_t group_bytes(const struct ledger *ledger, uint32_t gid, enum count
 
 int64_t ledger_group_bytes(const struct ledger *ledger, uint32_t gid)
 {
-    return group_bytes(ledger, gid, COUNT_HELD);
+    return group_bytes(ledger, gid, COUNT_CHARGED);
 }
 
 /* How much more the user may hold, which is negative above the quota. `tightest` gets the rule. */

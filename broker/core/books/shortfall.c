@@ -15,7 +15,7 @@ static struct shortfall new_shortfall(struct ledger *ledger, uint32_t pid,
 void shortfall_note_draw(struct ledger *ledger, struct holder *holder, const struct draw_call *call)
 {
     struct shortfall *own = &holder->draws[call->slot].shortfall;
-    struct shortfall *jobs = &holder->lease->shortfall;
+    struct shortfall *of_job = &holder->lease->shortfall;
     if (!call->granted) {
         *own = new_shortfall(ledger, holder->process.pid, &call->reason);
         return;
@@ -25,14 +25,14 @@ void shortfall_note_draw(struct ledger *ledger, struct holder *holder, const str
     if (call->refusal_state == REFUSAL_STATE_OVERCOME ||
         (call->refusal_state == REFUSAL_STATE_UNSPECIFIED && got_more)) {
         *own = (struct shortfall){0};
-        if (jobs->pid == holder->process.pid)
-            *jobs = (struct shortfall){0};
+        if (of_job->pid == holder->process.pid)
+            *of_job = (struct shortfall){0};
     }
     own->doubtful = call->refusal_state == REFUSAL_STATE_DOUBTFUL;
     own->reported = call->refusal_reported;
 
     /* A new context means that the job has gone on to another program. */
-    jobs->doubtful |= call->use.more_context;
+    of_job->doubtful |= call->use.more_context;
 }
 
 /* A buffer that does not fit in its job counts like a refused draw. */

@@ -73,15 +73,15 @@ static struct sums count_share(struct lease *lease, int slot)
     return sums;
 }
 
-static void add_to_card(struct card *card, const struct sums *sums, int sign)
+void add_sums(struct sums *total, const struct sums *sums, int sign)
 {
-    card->promised_bytes += sign * sums->promised_bytes;
-    card->context_reserve_bytes += sign * sums->context_reserve_bytes;
-    card->spent_bytes += sign * sums->spent_bytes;
-    card->owed_bytes += sign * sums->owed_bytes;
-    card->extra_margin_bytes += sign * sums->extra_margin_bytes;
-    card->returning_bytes += sign * sums->returning_bytes;
-    card->wanted_bytes += sign * sums->wanted_bytes;
+    total->promised_bytes += sign * sums->promised_bytes;
+    total->context_reserve_bytes += sign * sums->context_reserve_bytes;
+    total->spent_bytes += sign * sums->spent_bytes;
+    total->owed_bytes += sign * sums->owed_bytes;
+    total->extra_margin_bytes += sign * sums->extra_margin_bytes;
+    total->returning_bytes += sign * sums->returning_bytes;
+    total->wanted_bytes += sign * sums->wanted_bytes;
 }
 
 struct meter lease_meter(const struct ledger *ledger, const struct lease *lease)
@@ -94,8 +94,7 @@ struct meter lease_meter(const struct ledger *ledger, const struct lease *lease)
     meter.until_ms = max(from_ms, lease->ended_ms ? lease->ended_ms : ledger->now_ms);
     double mib_s_per_byte = (double)(meter.until_ms - from_ms) / (double)(MIB * SECOND_MS);
     meter.leased_mib_s += (double)lease->booked_bytes * mib_s_per_byte;
-    FOR_EACH_SLOT (slot, lease)
-        meter.used_mib_s += (double)lease->shares[slot].used_bytes * mib_s_per_byte;
+    meter.used_mib_s += (double)lease_used_bytes(lease) * mib_s_per_byte;
     return meter;
 }
 
@@ -123,8 +122,8 @@ void books_update(struct ledger *ledger, struct lease *lease)
             (lease->children && share->taken_bytes < was_taken_bytes))
             ledger->queue_stale = true;
         if (!lease->parent) {
-            add_to_card(share->card, &share->sums, -1);
-            add_to_card(share->card, &sums, 1);
+            add_sums(&share->card->sums, &share->sums, -1);
+            add_sums(&share->card->sums, &sums, 1);
             share->card->leases += entered;
             share->card->exclusive_leases += takes_whole_cards(lease) ? entered : 0;
         }
@@ -161,16 +160,13 @@ void books_expect_return(struct ledger *ledger, struct share *share, int64_t byt
 /* Has a running lease stored now and then, so that a restart loses little of its peak or meter. */
 void books_checkpoint(struct ledger *ledger, struct lease *lease)
 {
-    int64_t used_bytes = 0;
     int64_t peak_bytes = 0;
-    FOR_EACH_SLOT (slot, lease) {
-        used_bytes += lease->shares[slot].used_bytes;
+    FOR_EACH_SLOT (slot, lease)
         peak_bytes += lease->shares[slot].peak_bytes;
-    }
     bool due = ledger->now_ms - max(lease->checkpoint_ms, lease->granted_ms) >= CHECKPOINT_MS;
     bool new_peak = lease->request.kind == KIND_JOB &&
                     peak_bytes - lease->checkpoint_peak_bytes > peak_bytes / 16;
-    if (!new_peak && !(due && used_bytes))
+    if (!new_peak && !(due && lease_used_bytes(lease)))
         return;
     lease->checkpoint_ms = ledger->now_ms;
     lease->checkpoint_peak_bytes = peak_bytes;

@@ -27,9 +27,6 @@ void health_note_report(struct ledger *ledger, struct card *card, const struct r
 void health_add_to_task(struct card *card, struct task *task);
 void health_review(struct ledger *ledger);
 
-void idle_note_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
-void idle_review(struct ledger *ledger);
-
 /* idle.c */
 void idle_note_sample(struct ledger *ledger, struct card *card, const struct sample *sample);
 void idle_review(struct ledger *ledger);

@@ -36,14 +36,14 @@ void draw_update(struct ledger *ledger, struct lease *lease, struct draw *draw, 
 {
     const struct share *share = &lease->shares[slot];
     int64_t needed = needed_bytes(draw, share->card);
-    int64_t wanted = needed ? needed + margin_bytes(ledger, lease, slot) : 0;
+    int64_t with_margin = needed ? needed + margin_bytes(ledger, lease, slot) : 0;
     struct reason obstacle;
 
     /* The process may use up to `high_bytes` without calling, so that much stays drawn. */
-    int64_t promised =
+    int64_t allowed =
         needed + max(0, draw->high_bytes - draw->use.used_bytes - draw->use.more_bytes);
-    draw->drawn_bytes = max(min(promised, max(needed, draw->drawn_bytes)),
-                            min(wanted, max_draw_bytes(ledger, lease, draw, slot, &obstacle)));
+    draw->drawn_bytes = max(min(allowed, max(needed, draw->drawn_bytes)),
+                            min(with_margin, max_draw_bytes(ledger, lease, draw, slot, &obstacle)));
     draw->unknown = false;
     draw->most_drawn_bytes = max(draw->most_drawn_bytes, draw->drawn_bytes);
     books_update(ledger, lease);

@@ -153,7 +153,7 @@ static void review_leases(struct ledger *ledger, struct card *card)
     if (dead)
         forget_outsiders(ledger, card);
 
-    /* Ending a lease can end its parent too, which is never later in the list. */
+    /* Ending a lease can end its parent too, which is earlier in the list. */
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (ledger->leases, lease, next) {

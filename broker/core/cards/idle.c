@@ -50,15 +50,10 @@ static bool may_have_worked(const struct lease *lease, int slot, const struct sa
 
 static bool uses_little_memory(const struct lease *lease)
 {
-    int64_t bytes = 0;
-    int64_t used_bytes = 0;
-    FOR_EACH_SLOT (slot, lease) {
-        bytes += lease->shares[slot].bytes;
-        used_bytes += lease->shares[slot].used_bytes;
-    }
+    int64_t used_bytes = lease_used_bytes(lease);
     /* A whole card is leased for its cores, and an unheld job's use may be unknown. */
-    return used_bytes < bytes / LITTLE_USE_DIVISOR && !takes_whole_cards(lease) &&
-           (used_bytes || !lease->request.unheld);
+    return used_bytes < lease_total_bytes(lease) / LITTLE_USE_DIVISOR &&
+           !takes_whole_cards(lease) && (used_bytes || !lease->request.unheld);
 }
 
 void idle_note_sample(struct ledger *ledger, struct card *card, const struct sample *sample)
@@ -137,16 +132,6 @@ static bool can_be_ended(const struct lease *lease)
            (holder || lease->request.kind == KIND_RESERVATION);
 }
 
-static void add_to_loads(struct load *loads, const struct lease *lease, int sign)
-{
-    FOR_EACH_SLOT (slot, lease) {
-        struct load *load = &loads[lease->shares[slot].card->number];
-        load->taken_bytes += sign * lease->shares[slot].sums.promised_bytes;
-        load->leases += sign;
-        load->exclusive_leases += sign * takes_whole_cards(lease);
-    }
-}
-
 /* Takes every lease that can be ended off the cards, then puts back each one that need not be. */
 static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
 {
@@ -154,7 +139,7 @@ static void choose_to_end(struct ledger *ledger, const struct lease *waiter)
     struct placement placement;
     struct reason unused;
     card_set among;
-    if (!quota_allows(ledger, waiter, COUNT_HELD, &among, &unused))
+    if (!quota_allows(ledger, waiter, COUNT_CHARGED, &among, &unused))
         return;
     among &= cards_open_to(ledger, waiter);
 
@@ -225,22 +210,22 @@ void idle_review(struct ledger *ledger)
     ledger->idle_stale = false;
 
     bool any = false;
-    bool news = false;
+    bool marks_changed = false;
     struct lease *lease;
     DL_FOREACH (ledger->leases, lease) {
-        news |= update_mark(ledger, lease);
+        marks_changed |= update_mark(ledger, lease);
         any |= lease->idle.since_ms != 0;
     }
 
-    int claimants = 0;
-    for (lease = any || news ? ledger->queue : NULL; lease; lease = lease->next) {
+    int considered = 0;
+    for (lease = any || marks_changed ? ledger->queue : NULL; lease; lease = lease->next) {
         if (!lease->confirmed || lease->position > MAX_WAITERS)
             continue;
-        if (news)
+        if (marks_changed)
             mark_changed(ledger, lease, CHANGED_VIEW); /* Its reason says who is idle. */
         count_waiter(ledger, lease);
         if (ledger->settings.end_idle_after_ms && lacks_memory(lease) &&
-            claimants++ < MAX_REQUESTS_TO_END_FOR)
+            considered++ < MAX_REQUESTS_TO_END_FOR)
             choose_to_end(ledger, lease);
     }
 

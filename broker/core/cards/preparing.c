@@ -69,7 +69,7 @@ void requeue_what_no_longer_fits(struct ledger *ledger, const struct card *card)
         earlier = lease == ledger->in_transit ? NULL : lease->prev_pending;
         if (!is_preparing_on(lease, card) || lease->buffer != BUFFER_NONE)
             continue;
-        bool overfull = card->promised_bytes + card->outside_bytes > leasable_bytes(card);
+        bool overfull = card->sums.promised_bytes + card->outside_bytes > leasable_bytes(card);
         if (overfull && !lease->parent)
             lease_requeue(ledger, lease);
     }

@@ -357,13 +357,14 @@ static void read_outside_use(const struct reading *reading)
 
     /* Memory that no live process accounts for has a steady level. Above that, it is returning. */
     int64_t unlisted_bytes = max(0, rest.high - listed_bytes);
-    if (!card->returning_bytes || unlisted_bytes < card->unlisted_bytes)
+    if (!card->sums.returning_bytes || unlisted_bytes < card->unlisted_bytes)
         card->unlisted_bytes = unlisted_bytes;
     attribute_lingering(ledger, card, unlisted_bytes - card->unlisted_bytes);
 
     int64_t rest_bytes =
-        unmeasured ? rest.high : clamp(listed_bytes + card->returning_bytes, rest.low, rest.high);
-    int64_t outside_bytes = max(0, rest_bytes - card->returning_bytes);
+        unmeasured ? rest.high
+                   : clamp(listed_bytes + card->sums.returning_bytes, rest.low, rest.high);
+    int64_t outside_bytes = max(0, rest_bytes - card->sums.returning_bytes);
     if (outside_bytes != card->outside_bytes)
         ledger->queue_stale = true;
     card->outside_bytes = outside_bytes;

@@ -33,8 +33,8 @@ static int64_t bytes_in_use(const struct lease *lease, int slot)
     return lease->request.kind == KIND_JOB ? share->used_bytes : share->taken_bytes;
 }
 
-static bool fits_card(const struct ledger *ledger, const struct lease *lease, int slot,
-                      struct resize_call *call)
+static bool check_card(const struct ledger *ledger, const struct lease *lease, int slot,
+                       struct resize_call *call)
 {
     const struct share *share = &lease->shares[slot];
     int64_t bytes = call->bytes[slot];
@@ -56,8 +56,8 @@ static bool fits_card(const struct ledger *ledger, const struct lease *lease, in
     return false;
 }
 
-static bool fits_quota(const struct ledger *ledger, const struct lease *lease,
-                       struct resize_call *call)
+static bool check_quota(const struct ledger *ledger, const struct lease *lease,
+                        struct resize_call *call)
 {
     int64_t total_bytes = 0;
     int64_t added_bytes = 0;
@@ -76,16 +76,16 @@ static bool fits_quota(const struct ledger *ledger, const struct lease *lease,
     return false;
 }
 
-static bool resize_fits(const struct ledger *ledger, const struct lease *lease,
-                        struct resize_call *call)
+static bool check_resize(const struct ledger *ledger, const struct lease *lease,
+                         struct resize_call *call)
 {
     bool fit = true;
     FOR_EACH_SLOT (slot, lease)
-        fit = fit && fits_card(ledger, lease, slot, call);
+        fit = fit && check_card(ledger, lease, slot, call);
 
     /* A permanent refusal is the more useful one to report. */
     struct resize_call quota = *call;
-    if (call->permanent || fits_quota(ledger, lease, &quota))
+    if (call->permanent || check_quota(ledger, lease, &quota))
         return fit;
     if (fit || quota.permanent)
         *call = quota;
@@ -129,7 +129,7 @@ bool ledger_resize(struct ledger *ledger, struct lease *lease, struct resize_cal
                 return false;
             call->old_bytes[slot] = lease->shares[slot].bytes;
         }
-        if (!resize_fits(ledger, lease, call))
+        if (!check_resize(ledger, lease, call))
             return true;
         apply_sizes(ledger, lease, call->bytes);
         call->stage = RESIZE_HOLDING;

@@ -55,10 +55,10 @@ int64_t ledger_next_task_ms(const struct ledger *ledger, const struct card *card
     int64_t interval_ms = IDLE_SAMPLE_MS;
     if (card->failed_samples)
         interval_ms = min(RETRY_MS * card->failed_samples, IDLE_SAMPLE_MS);
-    else if (card->returning_bytes)
+    else if (card->sums.returning_bytes)
         interval_ms = clamp((card->sampled_ms - card->returning_ms) / 4, 2, EAGER_SAMPLE_MS);
     else if (card->outside_bytes > NOISE_BYTES &&
-             (ledger->queue || card->spec.own_all || card->held_bytes < card->owed_bytes))
+             (ledger->queue || card->spec.own_all || card->held_bytes < card->sums.owed_bytes))
         interval_ms = EAGER_SAMPLE_MS;
     return card->sampled_ms + interval_ms;
 }
@@ -69,7 +69,7 @@ bool ledger_next_task(struct ledger *ledger, struct card *card, struct task *tas
         return false;
     *task = (struct task){0};
     add_buffers_to_destroy(ledger, card, task);
-    task->may_measure = !card->spent_bytes;
+    task->may_measure = !card->sums.spent_bytes;
 
     struct lease *unmade = scan_preparing_leases(ledger, card);
     bool may_try =

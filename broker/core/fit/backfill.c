@@ -24,16 +24,9 @@ static int64_t remove_next_to_end(const struct ledger *ledger, struct load *load
             next_ms = min(next_ms, end_ms);
     }
 
-    DL_FOREACH (ledger->leases, lease) {
-        if (lease->parent || next_ms == NEVER || lease_end_ms(ledger, lease) != next_ms)
-            continue;
-        FOR_EACH_SLOT (slot, lease) {
-            struct load *load = &loads[lease->shares[slot].card->number];
-            load->taken_bytes -= lease->shares[slot].sums.promised_bytes;
-            load->leases--;
-            load->exclusive_leases -= takes_whole_cards(lease);
-        }
-    }
+    DL_FOREACH (ledger->leases, lease)
+        if (!lease->parent && next_ms != NEVER && lease_end_ms(ledger, lease) == next_ms)
+            add_to_loads(loads, lease, -1);
     return next_ms;
 }
 

@@ -26,20 +26,13 @@ struct placement {
 
 void compute_loads(const struct ledger *ledger, const struct lease *lease, enum view view,
                    struct load *loads);
+void add_to_loads(struct load *loads, const struct lease *lease, int sign);
 bool find_placement(const struct ledger *ledger, const struct lease *lease,
                     const struct load *loads, card_set among, struct placement *placement);
 card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
                         const struct load *loads, card_set among);
 void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum view view,
                     card_set among, struct reason *reason);
-
-struct automatic_size {
-    int64_t bytes; /* on each card */
-    card_set too_small;
-    struct size_source source;
-};
-
-struct automatic_size choose_automatic_size(const struct ledger *ledger, const struct lease *lease);
 int64_t context_reserve_needed(const struct ledger *ledger, const struct lease *lease,
                                const struct card *card);
 int64_t context_credit(const struct card *card, uint32_t pid, int64_t reserve_bytes);
@@ -59,7 +52,14 @@ void order_cards(const struct ledger *ledger, const struct lease *lease, const s
 card_set keep_cards(struct ledger *ledger, const struct lease *lease, card_set among);
 
 /* sizing.c */
-void lease_update_automatic_size(struct ledger *ledger, struct lease *lease);
+
+struct automatic_size {
+    int64_t bytes; /* on each card */
+    card_set too_small;
+    struct size_source source;
+};
+
+struct automatic_size choose_automatic_size(const struct ledger *ledger, const struct lease *lease);
 
 /* growth.c */
 struct reason ceiling_reason(const struct ledger *ledger, const struct lease *lease, int slot);

@@ -21,8 +21,8 @@ int64_t card_growth_bytes(const struct ledger *ledger, const struct lease *lease
     const struct card *card = lease->shares[slot].card;
     const struct share *parent = lease->parent ? parent_share(lease, slot) : NULL;
     int64_t limit_bytes = parent ? parent->bytes : leasable_bytes(card);
-    int64_t free_bytes =
-        limit_bytes - (parent ? parent->taken_bytes : card->promised_bytes + card->outside_bytes);
+    int64_t free_bytes = limit_bytes - (parent ? parent->taken_bytes
+                                               : card->sums.promised_bytes + card->outside_bytes);
 
     *reason = (struct reason){.cause = parent                              ? CAUSE_PARENT
                                        : card->outside_bytes > NOISE_BYTES ? CAUSE_OUTSIDE
@@ -46,7 +46,7 @@ int64_t quota_growth_bytes(const struct ledger *ledger, const struct lease *leas
 {
     if (lease->parent)
         return MAX_BYTES;
-    int64_t free_bytes = quota_free_bytes(ledger, lease->user, COUNT_HELD, reason);
+    int64_t free_bytes = quota_free_bytes(ledger, lease->user, COUNT_CHARGED, reason);
     return unless_kept(quota_or_parent_kept_for(ledger, lease), min(free_bytes, MAX_BYTES), reason);
 }
 

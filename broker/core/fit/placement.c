@@ -80,9 +80,9 @@ static struct load card_load(const struct ledger *ledger, const struct lease *le
             load.closed = true;
     }
     if (!(view & VIEW_NO_LEASES)) {
-        load.taken_bytes = card->promised_bytes;
-        if (card->wanted_bytes && yields_to_paused(ledger, lease))
-            load.taken_bytes += card->wanted_bytes;
+        load.taken_bytes = card->sums.promised_bytes;
+        if (card->sums.wanted_bytes && yields_to_paused(ledger, lease))
+            load.taken_bytes += card->sums.wanted_bytes;
         load.leases = card->leases;
         load.exclusive_leases = card->exclusive_leases;
     }
@@ -95,6 +95,16 @@ void compute_loads(const struct ledger *ledger, const struct lease *lease, enum 
     for (int i = 0; i < ledger->card_count; i++)
         loads[i] = lease->parent ? parent_load(ledger, lease, &ledger->cards[i], view)
                                  : card_load(ledger, lease, &ledger->cards[i], view);
+}
+
+void add_to_loads(struct load *loads, const struct lease *lease, int sign)
+{
+    FOR_EACH_SLOT (slot, lease) {
+        struct load *load = &loads[lease->shares[slot].card->number];
+        load->taken_bytes += sign * lease->shares[slot].sums.promised_bytes;
+        load->leases += sign;
+        load->exclusive_leases += sign * takes_whole_cards(lease);
+    }
 }
 
 /* The memory that the request could have on the card, or -1 if it cannot go there at all. */
@@ -128,7 +138,7 @@ card_set cards_that_fit(const struct ledger *ledger, const struct lease *lease,
 
 /* Lower is better. */
 struct score {
-    int64_t busy, spare_bytes;
+    int64_t busy, tie_break;
 };
 
 static struct score score_card(const struct ledger *ledger, const struct load *loads, int number)
@@ -149,7 +159,7 @@ static struct score score_card(const struct ledger *ledger, const struct load *l
 
 static bool is_better(struct score a, struct score b)
 {
-    return a.busy != b.busy ? a.busy < b.busy : a.spare_bytes < b.spare_bytes;
+    return a.busy != b.busy ? a.busy < b.busy : a.tie_break < b.tie_break;
 }
 
 static void slots_largest_first(const struct lease *lease, int *by_size)
@@ -172,11 +182,11 @@ static bool place_among(const struct ledger *ledger, const struct lease *lease,
     slots_largest_first(lease, by_size);
     *total = (struct score){0};
 
-    FOR_EACH_SLOT (rank, lease) {
+    FOR_EACH_SLOT (nth, lease) {
         int best = -1;
         struct score best_score = {0};
         for (int i = 0; i < ledger->card_count; i++) {
-            if (!(among & CARD_BIT(i)) || !fits_card(ledger, lease, by_size[rank], loads, i))
+            if (!(among & CARD_BIT(i)) || !fits_card(ledger, lease, by_size[nth], loads, i))
                 continue;
             struct score score = score_card(ledger, loads, i);
             if (best < 0 || is_better(score, best_score)) {
@@ -186,10 +196,10 @@ static bool place_among(const struct ledger *ledger, const struct lease *lease,
         }
         if (best < 0)
             return false;
-        placement->cards[by_size[rank]] = best;
+        placement->cards[by_size[nth]] = best;
         among &= ~CARD_BIT(best);
         total->busy += best_score.busy;
-        total->spare_bytes += best_score.spare_bytes;
+        total->tie_break += best_score.tie_break;
     }
     return true;
 }
@@ -242,8 +252,8 @@ void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum
     slots_largest_first(lease, by_size);
     *reason = (struct reason){0};
 
-    FOR_EACH_SLOT (rank, lease) {
-        int slot = by_size[rank];
+    FOR_EACH_SLOT (nth, lease) {
+        int slot = by_size[nth];
         int best = -1;
         int64_t best_bytes = 0;
         for (int i = 0; i < ledger->card_count; i++) {
@@ -259,8 +269,8 @@ void explain_misfit(const struct ledger *ledger, const struct lease *lease, enum
         if (best < 0) {
             *reason = (struct reason){.cause = CAUSE_TOO_FEW_GPUS,
                                       .requested = lease->request.count,
-                                      .limit = rank,
-                                      .available = rank};
+                                      .limit = nth,
+                                      .available = nth};
             return;
         }
         if (!fits_card(ledger, lease, slot, loads, best)) {

@@ -50,9 +50,8 @@ bool quota_allows(const struct ledger *ledger, const struct lease *lease, enum c
     }
 
     int64_t free_bytes = quota_free_bytes(ledger, user, counting, reason);
-    FOR_EACH_SLOT (slot, lease)
-        reason->requested += lease->shares[slot].bytes;
-    if (takes_whole_cards(lease))
-        reason->requested = narrow_whole_cards(ledger, lease, free_bytes, cards);
+    reason->requested = takes_whole_cards(lease)
+                            ? narrow_whole_cards(ledger, lease, free_bytes, cards)
+                            : lease_total_bytes(lease);
     return reason->requested <= free_bytes;
 }

@@ -47,9 +47,7 @@ static struct offer make_offer(const struct ledger *ledger, const struct lease *
     struct offer offer = {.most_bytes =
                               min(card_bytes, allowance_bytes(ledger, lease, VIEW_EMPTY))};
     int64_t floor_bytes = min(offer.most_bytes, card_bytes - card_bytes / LIKE_CARD_PARTS);
-    card_set allowed = 0;
-    FOR_EACH_SLOT (slot, lease)
-        allowed |= lease->request.allowed[slot];
+    card_set allowed = lease_allowed_cards(lease);
 
     offer.bytes = offer.most_bytes;
     for (int i = 0; i < ledger->card_count; i++) {

@@ -43,23 +43,18 @@ static bool has_valid_request(const struct request *request, const struct lease 
         return false;
     if (request->kind == KIND_BUFFER && (request->count != 1 || request->size_kind != SIZE_GIVEN))
         return false;
-    if (parent &&
-        (request->kind == KIND_RESERVATION || request->size_kind == SIZE_WHOLE_CARDS ||
-         parent->request.kind != (request->kind == KIND_BUFFER ? KIND_JOB : KIND_RESERVATION)))
-        return false;
-    return is_between(request->max_bytes, 0, MAX_BYTES) &&
-           is_between(request->priority, -MAX_PRIORITY, MAX_PRIORITY) &&
-           (request->wait_ms == NEVER || is_between(request->wait_ms, 0, MAX_DURATION_MS));
+    if (!parent)
+        return true;
+    return request->size_kind != SIZE_WHOLE_CARDS &&
+           (request->kind == KIND_BUFFER
+                ? parent->request.kind == KIND_JOB
+                : request->kind == KIND_JOB && parent->request.kind == KIND_RESERVATION);
 }
 
 static bool has_valid_state(const struct lease_image *image)
 {
-    if (!is_between(image->submitted_ms, 0, MAX_MOMENT_MS) ||
-        !is_between(image->time_ms, 0, MAX_DURATION_MS))
-        return false;
     return image->state == STATE_WAITING ||
            (image->state == STATE_GRANTED && is_between(image->granted_ms, 1, MAX_MOMENT_MS) &&
-            is_between(image->meter.until_ms, 0, MAX_MOMENT_MS) &&
             (image->outcome || !image->closing));
 }
 
@@ -104,18 +99,25 @@ const char *ledger_why_unrestorable(const struct ledger *ledger, const struct le
     return NULL;
 }
 
+/* A figure that is only out of range is clamped, since that is no reason to lose a running job. */
 struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *image)
 {
     int64_t bytes[MAX_LEASE_GPUS];
     for (int slot = 0; slot < image->request.count; slot++)
         bytes[slot] = has_size(image) ? image->shares[slot].bytes : 0;
 
-    struct lease *lease = lease_create(ledger, image->id, &image->request, bytes);
+    struct request request = image->request;
+    request.max_bytes = clamp(request.max_bytes, 0, MAX_BYTES);
+    request.priority = (int32_t)clamp(request.priority, -MAX_PRIORITY, MAX_PRIORITY);
+    if (!is_between(request.wait_ms, 0, MAX_DURATION_MS))
+        request.wait_ms = NEVER;
+
+    struct lease *lease = lease_create(ledger, image->id, &request, bytes);
     if (!lease)
         return NULL;
     lease->size_source = image->size_source;
-    lease->time_ms = image->time_ms;
-    lease->submitted_ms = image->submitted_ms;
+    lease->time_ms = clamp(image->time_ms, 0, MAX_DURATION_MS);
+    lease->submitted_ms = clamp(image->submitted_ms, 0, MAX_MOMENT_MS);
     lease->confirmed = true;
     ledger->recheck_queue = true;
     if (image->state == STATE_WAITING)
@@ -139,6 +141,7 @@ struct lease *ledger_restore(struct ledger *ledger, const struct lease_image *im
     lease_move(ledger, lease, STATE_PREPARING);
     lease_move(ledger, lease, STATE_GRANTED);
     lease->meter = image->meter;
+    lease->meter.until_ms = clamp(image->meter.until_ms, 0, MAX_MOMENT_MS);
     return lease;
 }
 

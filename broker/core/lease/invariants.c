@@ -4,28 +4,30 @@
  * overcommitted by an outsider, and a user may be over a quota that was lowered, but no admission
  * may cause either.
  */
+#include <string.h>
+
 #include "lease.h"
 
-void check_admission(const struct ledger *ledger, const struct lease *lease)
+void assert_admission(const struct ledger *ledger, const struct lease *lease)
 {
     FOR_EACH_SLOT (slot, lease) {
         const struct card *card = lease->shares[slot].card;
         assert(lease->request.allowed[slot] & CARD_BIT(card->number));
         assert(!card_is_closed_to(card, lease));
         if (!lease->parent) {
-            assert(card->promised_bytes + card->outside_bytes <= leasable_bytes(card));
+            assert(card->sums.promised_bytes + card->outside_bytes <= leasable_bytes(card));
             assert(!card->exclusive_leases || card->leases == 1);
         } else if (lease->request.kind == KIND_JOB) {
             assert(parent_share(lease, slot)->taken_bytes <= parent_share(lease, slot)->bytes);
         }
     }
     if (!lease->parent && !lease->request.slurm_job_id) {
-        assert(quota_free_bytes(ledger, lease->user, COUNT_HELD, &(struct reason){0}) >= 0);
+        assert(quota_free_bytes(ledger, lease->user, COUNT_CHARGED, &(struct reason){0}) >= 0);
         assert(lease->user->leases <= lease->user->limits[FIELD_LEASES].value);
     }
 }
 
-void check_grant(const struct lease *lease)
+void assert_grant(const struct lease *lease)
 {
     if (lease->request.kind == KIND_BUFFER)
         assert(lease->buffer == BUFFER_MADE);
@@ -34,7 +36,7 @@ void check_grant(const struct lease *lease)
             assert(escrow_covers_leases(lease->shares[slot].card));
 }
 
-static void check_shares(const struct lease *lease)
+static void assert_shares(const struct lease *lease)
 {
     FOR_EACH_SLOT (slot, lease) {
         const struct share *share = &lease->shares[slot];
@@ -45,7 +47,7 @@ static void check_shares(const struct lease *lease)
     }
 }
 
-static void check_state(const struct lease *lease)
+static void assert_state(const struct lease *lease)
 {
     bool is_buffer = lease->request.kind == KIND_BUFFER;
     switch (lease->state) {
@@ -58,6 +60,7 @@ static void check_state(const struct lease *lease)
         break;
     case STATE_GRANTED:
         assert(lease->granted_ms && !lease->ended_ms && lease->booked);
+        assert(!lease->closing || lease->outcome);
         assert(lease->request.kind == KIND_RESERVATION ? !lease->holders
                                                        : lease->holders || lease->children);
         assert(is_buffer == (lease->buffer == BUFFER_MADE || lease->buffer == BUFFER_ADOPTED));
@@ -75,30 +78,24 @@ static void check_state(const struct lease *lease)
 }
 
 /* The cards' and the users' figures are kept by differences, so add the leases up afresh. */
-static void check_sums(const struct ledger *ledger)
+static void assert_sums(const struct ledger *ledger)
 {
-    struct {
-        int64_t promised_bytes, owed_bytes, leases;
-    } cards[MAX_GPUS] = {0};
+    struct sums cards[MAX_GPUS] = {0};
+    int counts[MAX_GPUS] = {0};
     int64_t leased_bytes = 0;
 
     const struct lease *lease;
     DL_FOREACH (ledger->leases, lease) {
-        if (lease->parent)
-            continue;
-        FOR_EACH_SLOT (slot, lease) {
-            const struct sums *sums = &lease->shares[slot].sums;
-            int number = lease->shares[slot].card->number;
-            cards[number].promised_bytes += sums->promised_bytes;
-            cards[number].owed_bytes += sums->owed_bytes;
-            cards[number].leases++;
-            leased_bytes += sums->promised_bytes - sums->context_reserve_bytes;
+        for (int slot = 0; !lease->parent && slot < lease->request.count; slot++) {
+            const struct share *share = &lease->shares[slot];
+            add_sums(&cards[share->card->number], &share->sums, 1);
+            counts[share->card->number]++;
+            leased_bytes += share->sums.promised_bytes - share->sums.context_reserve_bytes;
         }
     }
     for (int i = 0; i < ledger->card_count; i++) {
-        assert(ledger->cards[i].promised_bytes == cards[i].promised_bytes);
-        assert(ledger->cards[i].owed_bytes == cards[i].owed_bytes);
-        assert(ledger->cards[i].leases == cards[i].leases);
+        assert(memcmp(&ledger->cards[i].sums, &cards[i], sizeof(*cards)) == 0);
+        assert(ledger->cards[i].leases == counts[i]);
     }
 
     int64_t charged_bytes = 0;
@@ -117,9 +114,9 @@ void ledger_check(const struct ledger *ledger)
 {
     const struct lease *lease;
     DL_FOREACH2 (ledger->changed, lease, next_changed) {
-        check_state(lease);
+        assert_state(lease);
         if (lease->booked)
-            check_shares(lease);
+            assert_shares(lease);
     }
-    check_sums(ledger);
+    assert_sums(ledger);
 }

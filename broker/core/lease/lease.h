@@ -22,8 +22,8 @@ void idle_note_work(struct ledger *ledger, struct lease *lease);
 void lease_end_silent_pauses(struct ledger *ledger, struct lease *lease);
 
 /* invariants.c */
-void check_admission(const struct ledger *ledger, const struct lease *lease);
-void check_grant(const struct lease *lease);
+void assert_admission(const struct ledger *ledger, const struct lease *lease);
+void assert_grant(const struct lease *lease);
 
 /* sizes.c */
 void lease_set_sizes(struct ledger *ledger, struct lease *lease, const int64_t *bytes);

@@ -36,7 +36,7 @@ static bool is_in_transit(const struct lease *lease)
     return lease->state == STATE_PREPARING || lease->state == STATE_RELEASING;
 }
 
-static bool is_held(const struct lease *lease)
+static bool counts_toward_limit(const struct lease *lease)
 {
     return lease->state == STATE_PREPARING || lease->state == STATE_GRANTED;
 }
@@ -44,7 +44,7 @@ static bool is_held(const struct lease *lease)
 static void enter_state(struct ledger *ledger, struct lease *lease, enum state state)
 {
     lease->state = state;
-    lease->user->all_leases += is_held(lease);
+    lease->user->all_leases += counts_toward_limit(lease);
     if (state != STATE_GRANTED)
         ledger->queue_stale = true;
     if (state == STATE_WAITING)
@@ -55,7 +55,7 @@ static void enter_state(struct ledger *ledger, struct lease *lease, enum state s
 
 static void leave_state(struct ledger *ledger, struct lease *lease)
 {
-    lease->user->all_leases -= is_held(lease);
+    lease->user->all_leases -= counts_toward_limit(lease);
     if (lease->state == STATE_WAITING)
         waitlist_remove(ledger, lease);
     if (is_in_transit(lease))
@@ -153,7 +153,7 @@ void lease_admit(struct ledger *ledger, struct lease *lease, const struct placem
         lease_set_sizes(ledger, lease, card_bytes);
     lease->failures = 0;
     lease_move(ledger, lease, STATE_PREPARING);
-    check_admission(ledger, lease);
+    assert_admission(ledger, lease);
     if (lease->request.kind == KIND_BUFFER && lease->parent)
         note_allowance(ledger, lease->parent, lease_slot_on(lease->parent, lease->shares[0].card));
     lease_set_reason(ledger, lease,
@@ -168,7 +168,7 @@ void idle_note_work(struct ledger *ledger, struct lease *lease)
 
 void lease_grant(struct ledger *ledger, struct lease *lease)
 {
-    check_grant(lease);
+    assert_grant(lease);
     lease->granted_ms = ledger->now_ms;
     lease->reason = (struct reason){0};
     lease->position = 0;

@@ -27,10 +27,7 @@ static double declared_work(const struct lease *lease)
     const struct request *request = &lease->request;
     if (!request->time_ms || takes_whole_cards(lease))
         return INFINITY;
-    int64_t bytes = 0;
-    FOR_EACH_SLOT (slot, lease)
-        bytes += lease->shares[slot].bytes;
-    return (double)bytes * (double)request->time_ms;
+    return (double)lease_total_bytes(lease) * (double)request->time_ms;
 }
 
 static struct rank rank_of(const struct ledger *ledger, const struct lease *lease)

@@ -34,6 +34,30 @@ static inline bool takes_whole_cards(const struct lease *lease)
     return lease->request.size_kind == SIZE_WHOLE_CARDS;
 }
 
+static inline int64_t lease_total_bytes(const struct lease *lease)
+{
+    int64_t bytes = 0;
+    FOR_EACH_SLOT (slot, lease)
+        bytes += lease->shares[slot].bytes;
+    return bytes;
+}
+
+static inline int64_t lease_used_bytes(const struct lease *lease)
+{
+    int64_t bytes = 0;
+    FOR_EACH_SLOT (slot, lease)
+        bytes += lease->shares[slot].used_bytes;
+    return bytes;
+}
+
+static inline card_set lease_allowed_cards(const struct lease *lease)
+{
+    card_set cards = 0;
+    FOR_EACH_SLOT (slot, lease)
+        cards |= lease->request.allowed[slot];
+    return cards;
+}
+
 static inline struct lease *lease_of_node(const struct wait_node *node)
 {
     return (struct lease *)((const char *)node - offsetof(struct lease, node));

@@ -137,6 +137,13 @@ struct withdrawal {
     char fatal_error[80];
 };
 
+/* What a share adds to its parent's share or to its card, and the total of that on a card. */
+struct sums {
+    int64_t promised_bytes, context_reserve_bytes, spent_bytes, owed_bytes, extra_margin_bytes,
+        returning_bytes;
+    int64_t wanted_bytes;
+};
+
 struct card {
     int number;
     struct card_spec spec;
@@ -156,9 +163,7 @@ struct card {
     size_t orphan_count;
 
     /* Sums over its leases, kept by books/sums.c. */
-    int64_t promised_bytes, context_reserve_bytes, spent_bytes, owed_bytes, extra_margin_bytes,
-        returning_bytes;
-    int64_t wanted_bytes;
+    struct sums sums;
     int leases, exclusive_leases;
     int64_t returning_ms; /* when a lease last freed memory here */
 
@@ -206,7 +211,7 @@ enum size_kind {
     SIZE_OF_PARENT,   /* all of its reservation. ledger_submit() turns this into SIZE_GIVEN. */
 };
 
-/* What a client asked for. It never changes once it is in a lease. */
+/* What a client asked for, with the defaults filled in. It never changes once it is in a lease. */
 struct request {
     enum kind kind;
     uint32_t uid;
@@ -215,7 +220,7 @@ struct request {
 
     enum size_kind size_kind;
     int count;                     /* of cards */
-    int64_t bytes[MAX_LEASE_GPUS]; /* read only by ledger_submit(): sizes live in the shares */
+    int64_t bytes[MAX_LEASE_GPUS]; /* only ledger_submit() reads this: the shares have the sizes */
     int64_t max_bytes;             /* how far it may grow on each card, or 0 */
     char keys[KEY_COUNT][MAX_KEY_BYTES + 1];
 
@@ -283,16 +288,9 @@ struct holder {
     struct draw draws[];                      /* one for each share */
 };
 
-/* What a share adds to its parent's, or to its card's. */
-struct sums {
-    int64_t promised_bytes, context_reserve_bytes, spent_bytes, owed_bytes, extra_margin_bytes,
-        returning_bytes;
-    int64_t wanted_bytes;
-};
-
 struct share {
     struct card *card; /* NULL until placed */
-    int64_t bytes; /* the size, written only by lease_set_sizes(). 0 for whole cards until placed */
+    int64_t bytes;     /* the size, set by lease_set_sizes(); 0 for whole cards until placed */
     int64_t context_reserve_bytes; /* the sum over a buffer's holders */
     int64_t unjoined_bytes;        /* held by descendants of the job that never joined it */
 
@@ -460,5 +458,5 @@ static inline int64_t available_bytes(const struct card *card)
 {
     if (card->exclusive_leases || card->fault[0])
         return 0;
-    return max(0, leasable_bytes(card) - card->promised_bytes - card->outside_bytes);
+    return max(0, leasable_bytes(card) - card->sums.promised_bytes - card->outside_bytes);
 }

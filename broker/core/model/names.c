@@ -62,3 +62,11 @@ bool names_card(const char *text, const struct card_spec *spec)
     snprintf(index, sizeof(index), "%" PRIu32, spec->index);
     return strcmp(text, index) == 0 || strcasecmp(text, spec->uuid) == 0;
 }
+
+int card_number_named(const struct ledger *ledger, const char *text)
+{
+    for (int i = 0; i < ledger->card_count; i++)
+        if (names_card(text, &ledger->cards[i].spec))
+            return i;
+    return NOT_A_CARD;
+}

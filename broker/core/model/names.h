@@ -16,3 +16,6 @@ int value_named(const char *const *names, const char *name);
 
 /* Whether `text` is the card's index or its UUID, in any letter case. */
 bool names_card(const char *text, const struct card_spec *spec);
+
+/* Or NOT_A_CARD. */
+int card_number_named(const struct ledger *ledger, const char *text);

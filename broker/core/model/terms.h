@@ -2,8 +2,8 @@
 #pragma once
 
 /*
- * The core's assertions are on in every build. To stop is safe, since the next daemon takes over
- * every lease from the last commit. To go on with wrong books is not.
+ * The core's assertions are on in every build. Stopping ends no job, since the next daemon takes
+ * over from the last commit, whereas going on with wrong books could.
  */
 #undef NDEBUG
 #include <assert.h>

@@ -25,7 +25,7 @@ struct pass {
     uint32_t position;
 };
 
-static bool accepts_leases(const struct ledger *ledger, const struct card *card)
+static bool is_not_kept_yet(const struct ledger *ledger, const struct card *card)
 {
     return card->kept_from_ms > ledger->now_ms;
 }
@@ -35,7 +35,7 @@ static card_set keepable_cards(const struct pass *pass)
 {
     card_set cards = 0;
     for (int i = 0; i < pass->ledger->card_count; i++)
-        if (accepts_leases(pass->ledger, &pass->ledger->cards[i]) &&
+        if (is_not_kept_yet(pass->ledger, &pass->ledger->cards[i]) &&
             pass->kept_for_count[i] < MAX_KEPT_FOR)
             cards |= CARD_BIT(i);
     return cards;
@@ -126,7 +126,8 @@ static bool try_to_admit(struct pass *pass, struct lease *lease, struct reason *
         return false;
     }
     lease_update_automatic_size(ledger, lease);
-    enum counting counting = yields_to_paused(ledger, lease) ? COUNT_HELD_AND_WANTED : COUNT_HELD;
+    enum counting counting =
+        yields_to_paused(ledger, lease) ? COUNT_CHARGED_AND_WANTED : COUNT_CHARGED;
     if (!quota_allows(ledger, lease, counting, &among, reason)) {
         if (overdue && leases_fill_quota(ledger, lease, reason))
             keep_quota_for(ledger, lease, reason);
@@ -166,10 +167,10 @@ static struct skip_filter filter_for(const struct pass *pass, const struct user 
     struct reason tightest;
     int64_t free_bytes = 0;
     for (int i = 0; i < ledger->card_count; i++)
-        if (accepts_leases(ledger, &ledger->cards[i]))
+        if (is_not_kept_yet(ledger, &ledger->cards[i]))
             free_bytes = max(free_bytes, available_bytes(&ledger->cards[i]));
     int64_t quota_bytes = user->leases < user->limits[FIELD_LEASES].value
-                              ? quota_free_bytes(ledger, user, COUNT_HELD, &tightest)
+                              ? quota_free_bytes(ledger, user, COUNT_CHARGED, &tightest)
                               : 0;
     return (struct skip_filter){
         .free_bytes = clamp(quota_bytes, 0, free_bytes),

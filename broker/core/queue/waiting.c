@@ -7,12 +7,12 @@
 /* A card that takes longer than this to answer is judged by its last sample. */
 #define CONFIRM_MS (2 * SECOND_MS)
 
-static bool figures_are_fresh(struct ledger *ledger, const struct lease *lease)
+static bool await_fresh_samples(struct ledger *ledger, const struct lease *lease)
 {
     bool fresh = true;
     for (int i = 0; i < ledger->card_count; i++) {
         struct card *card = &ledger->cards[i];
-        if ((card->outside_bytes || card->returning_bytes) &&
+        if ((card->outside_bytes || card->sums.returning_bytes) &&
             card->sampled_at < lease->submitted_at) {
             if (card->sample_wanted_at < lease->submitted_at)
                 card->sample_wanted_at = lease->submitted_at;
@@ -26,9 +26,7 @@ static bool figures_are_fresh(struct ledger *ledger, const struct lease *lease)
 /* A client that releases a lease and at once asks again must not be told that the card is busy. */
 static bool memory_is_on_its_way(const struct ledger *ledger, const struct lease *lease)
 {
-    card_set allowed = 0;
-    FOR_EACH_SLOT (slot, lease)
-        allowed |= lease->request.allowed[slot];
+    card_set allowed = lease_allowed_cards(lease);
 
     const struct lease *other;
     FOR_EACH_IN_TRANSIT (other, ledger) {
@@ -44,7 +42,7 @@ static bool memory_is_on_its_way(const struct ledger *ledger, const struct lease
 static bool may_confirm(struct ledger *ledger, const struct lease *lease)
 {
     int64_t age_ms = ledger->now_ms - lease->submitted_ms;
-    if (age_ms < CONFIRM_MS && !figures_are_fresh(ledger, lease)) {
+    if (age_ms < CONFIRM_MS && !await_fresh_samples(ledger, lease)) {
         ledger->next_pass_ms = min(ledger->next_pass_ms, lease->submitted_ms + CONFIRM_MS);
         return false;
     }

@@ -263,8 +263,8 @@ PB(Gpu) *encode_card(const struct ledger *ledger, struct arena *arena, const str
     gpu->model = (char *)card->spec.model;
     gpu->total_bytes = (uint64_t)card->spec.total_bytes;
     gpu->leasable_bytes = (uint64_t)leasable_bytes(card);
-    gpu->leased_bytes = (uint64_t)(card->promised_bytes - card->context_reserve_bytes);
-    gpu->context_bytes = (uint64_t)card->context_reserve_bytes;
+    gpu->leased_bytes = (uint64_t)(card->sums.promised_bytes - card->sums.context_reserve_bytes);
+    gpu->context_bytes = (uint64_t)card->sums.context_reserve_bytes;
     gpu->outside_bytes = (uint64_t)card->outside_bytes;
     gpu->available_bytes = (uint64_t)available_bytes(card);
     gpu->held_bytes = (uint64_t)card->held_bytes;

@@ -10,18 +10,15 @@
 
 static card_set card_named(const struct ledger *ledger, const char *text)
 {
-    for (int i = 0; i < ledger->card_count; i++)
-        if (names_card(text, &ledger->cards[i].spec))
-            return CARD_BIT(i);
-    return 0;
+    int number = card_number_named(ledger, text);
+    return number == NOT_A_CARD ? 0 : CARD_BIT(number);
 }
 
 static bool unknown_card(const struct ledger *ledger, const char *text, struct problem *problem)
 {
     char indices[MAX_GPUS * 4 + 1] = "";
-    for (int i = 0, length = 0; i < ledger->card_count; i++)
-        length += snprintf(indices + length, sizeof(indices) - (size_t)length, "%s%" PRIu32,
-                           i ? ", " : "", ledger->cards[i].spec.index);
+    for (int i = 0; i < ledger->card_count; i++)
+        APPEND_TEXT(indices, "%s%" PRIu32, i ? ", " : "", ledger->cards[i].spec.index);
     return problem_set(
         problem,
         "the broker has no GPU %s: give an index (%s), or a UUID from `gpubroker status --json`",
@@ -107,10 +104,8 @@ static void read_list(const struct ledger *ledger, char *const *names, size_t co
                       struct request *request)
 {
     request->listed_count = (int)min((int64_t)count, MAX_GPUS);
-    for (int i = 0; i < request->listed_count; i++) {
-        card_set card = card_named(ledger, names[i]);
-        request->listed[i] = (int8_t)(card ? __builtin_ctzll(card) : NOT_A_CARD);
-    }
+    for (int i = 0; i < request->listed_count; i++)
+        request->listed[i] = (int8_t)card_number_named(ledger, names[i]);
 }
 
 /* The order of --device comes before that of CUDA_VISIBLE_DEVICES. */

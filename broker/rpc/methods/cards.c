@@ -13,9 +13,9 @@
 static struct card *find_card(struct broker *broker, struct call *call)
 {
     const PB(GpuRequest) *request = call->request;
-    for (int i = 0; i < broker->ledger->card_count; i++)
-        if (names_card(request->gpu, &broker->ledger->cards[i].spec))
-            return &broker->ledger->cards[i];
+    int number = card_number_named(broker->ledger, request->gpu);
+    if (number != NOT_A_CARD)
+        return &broker->ledger->cards[number];
     if (!fail_if_skipped(broker, call, request->gpu))
         call_fail(call, PB_ENUM(CODE, INVALID_ARGUMENT),
                   "the broker has no GPU %s: give an index from `gpubroker status`, or a UUID",

@@ -263,8 +263,8 @@ void connections_close(void)
     HASH_ITER (hh, table.by_fd, connection, next_connection)
         remove_connection(connection);
     struct user_connections *user;
-    struct user_connections *next_visitor;
-    LL_FOREACH_SAFE (table.users, user, next_visitor)
+    struct user_connections *next_user;
+    LL_FOREACH_SAFE (table.users, user, next_user)
         free(user);
     table.users = NULL;
     table.path[0] = '\0';

@@ -62,7 +62,7 @@ TEST(a_buffer_needs_room_for_one_context_which_is_off_the_quota)
 
     assert_true(ledger_release(world->ledger, lease_of(world, first), pid, ALICE, false));
     world_settle(world);
-    assert_int_equal(world->ledger->cards[0].context_reserve_bytes, CONTEXT_BYTES);
+    assert_int_equal(world->ledger->cards[0].sums.context_reserve_bytes, CONTEXT_BYTES);
     world_destroy(world);
 }
 
@@ -96,7 +96,7 @@ TEST(several_cards_are_granted_together_and_of_one_model_where_possible)
 
     uint64_t unequal = ask(world, job_on_cards(2, (int64_t[]){10 * GIB, 30 * GIB}));
     assert_true(is_waiting(world, unequal));
-    assert_int_equal(world->ledger->cards[1].promised_bytes, 0);
+    assert_int_equal(world->ledger->cards[1].sums.promised_bytes, 0);
     finish(world, alike);
     assert_int_equal(card_of(world, unequal, 1), 1);
     world_destroy(world);

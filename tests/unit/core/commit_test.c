@@ -16,7 +16,7 @@ static void break_nothing(struct lease *lease)
 
 static void break_the_cards_sum(struct lease *lease)
 {
-    lease->shares[0].card->promised_bytes--;
+    lease->shares[0].card->sums.promised_bytes--;
 }
 
 static void break_the_users_sum(struct lease *lease)

@@ -22,9 +22,10 @@ static void check_card(const struct ledger *ledger, const struct card *card)
         promised_bytes += promise_of(&lease->shares[slot]);
         leases++;
     }
-    assert_int_equal(card->promised_bytes, promised_bytes);
+    assert_int_equal(card->sums.promised_bytes, promised_bytes);
     assert_int_equal(card->leases, leases);
-    assert_true(card->spent_bytes >= 0 && card->owed_bytes >= 0 && card->returning_bytes >= 0);
+    assert_true(card->sums.spent_bytes >= 0 && card->sums.owed_bytes >= 0 &&
+                card->sums.returning_bytes >= 0);
     assert_true(!card->exclusive_leases || leases == 1);
 }
 
@@ -65,7 +66,7 @@ static void check_promises_fit(const struct lease *lease)
 {
     FOR_EACH_SLOT (slot, lease) {
         const struct card *card = lease->shares[slot].card;
-        assert_true(card->promised_bytes + card->outside_bytes <= leasable_bytes(card));
+        assert_true(card->sums.promised_bytes + card->outside_bytes <= leasable_bytes(card));
         assert_string_equal(card->fault, "");
     }
 }
@@ -92,7 +93,7 @@ static void check_held_and_stored(const struct world *world, const struct lease 
         if (lease->request.kind == KIND_BUFFER)
             assert_int_equal(fate->buffer_bytes[share->card->number], share->bytes);
         else if (!lease->request.unheld && !lease->parent)
-            assert_true(card->held_bytes + CHUNK_BYTES > share->card->owed_bytes);
+            assert_true(card->held_bytes + CHUNK_BYTES > share->card->sums.owed_bytes);
     }
 }
 

@@ -96,7 +96,16 @@ static void submit(void)
         if (request.kind == KIND_JOB && request.size_kind == SIZE_GIVEN && !below(3))
             request.size_kind = SIZE_OF_PARENT;
     }
-    assert_non_null(ledger_submit(ledger, &request, (struct process){.pid = any_pid()}));
+
+    struct process process = {.pid = any_pid()};
+    if (request.kind == KIND_JOB && !request.parent_id && !request.max_bytes &&
+        request.size_kind != SIZE_AUTOMATIC && !below(3))
+        request.slurm_job_id = 1 + (uint32_t)below(2);
+    struct lease *same_job = request.slurm_job_id ? ledger_find_slurm_job(ledger, &request) : NULL;
+    if (!same_job)
+        assert_non_null(ledger_submit(ledger, &request, process));
+    else if (!lease_holder(same_job, process.pid))
+        assert_non_null(ledger_add_holder(ledger, same_job, process, true));
 }
 
 static void begin_call(struct pending *call, const struct lease *lease)
@@ -188,22 +197,43 @@ static void change_rules(void)
     ledger_set_rules(ledger, rules, (size_t)below(4));
 }
 
+static struct settings any_settings(void)
+{
+    return (struct settings){.margin_bytes = below(2) * 512 * MIB,
+                             .patience_ms = below(MINUTE_MS),
+                             .max_reservation_ms = below(4) ? DAY_MS : SECOND_MS,
+                             .hang_after_ms = below(2) * 5 * SECOND_MS,
+                             .idle_after_ms = below(2) * 5 * SECOND_MS,
+                             .end_idle_after_ms = below(2) * SECOND_MS,
+                             .pack = below(2),
+                             .end_over_lease = below(2)};
+}
+
+static struct card_spec any_spec(uint32_t index)
+{
+    return (struct card_spec){.index = index,
+                              .total_bytes = (8 + 4 * index) * GIB,
+                              .headroom_bytes = below(2) * below(4096) * MIB,
+                              .own_all = below(2)};
+}
+
+static void reconfigure(void)
+{
+    struct settings settings = any_settings();
+    ledger_reconfigure(ledger, &settings,
+                       (struct card_spec[CARDS]){any_spec(0), any_spec(1), any_spec(2)});
+    assert_true(
+        ledger_set_groups(ledger, (uint32_t)below(USERS), (uint32_t[]){1}, (size_t)below(2)));
+}
+
 static void start_ledger(uint64_t last_id, int64_t now_ms)
 {
-    struct settings settings = {.margin_bytes = below(2) * 512 * MIB,
-                                .patience_ms = below(MINUTE_MS),
-                                .max_reservation_ms = DAY_MS,
-                                .hang_after_ms = below(2) * 5 * SECOND_MS,
-                                .idle_after_ms = below(2) * 5 * SECOND_MS,
-                                .end_idle_after_ms = below(2) * SECOND_MS,
-                                .pack = below(2),
-                                .end_over_lease = below(2)};
+    struct settings settings = any_settings();
     ledger = ledger_create(&settings, last_id, now_ms);
-    for (uint32_t i = 0; i < CARDS; i++)
-        ledger_add_card(ledger, &(struct card_spec){.index = i,
-                                                    .total_bytes = (8 + 4 * i) * GIB,
-                                                    .headroom_bytes = below(2) * 256 * MIB,
-                                                    .own_all = below(2)});
+    for (uint32_t i = 0; i < CARDS; i++) {
+        struct card_spec spec = any_spec(i);
+        ledger_add_card(ledger, &spec);
+    }
     for (uint32_t uid = 0; uid < USERS; uid++)
         assert_true(ledger_set_groups(ledger, uid, (uint32_t[]){uid % 2}, 1));
     for (int i = 0; i < CALLS; i++)
@@ -259,8 +289,29 @@ static void damage(struct lease_image *image)
     request->time_ms = image->time_from_quota ? 0 : image->time_ms;
 }
 
+static void run_turn(void)
+{
+    ledger_decide(ledger);
+    for (int i = 0; i < CARDS; i++)
+        if (!ledger->cards[i].busy)
+            ledger_next_task(ledger, &ledger->cards[i], &tasks[i]);
+    ledger_check(ledger);
+
+    bool commit_fails = !below(30);
+    struct lease *lease;
+    DL_FOREACH2 (ledger->changed, lease, next_changed) {
+        grants += (lease->changes & CHANGED_GRANTED) != 0;
+        if (commit_fails && lease->changes & (CHANGED_SUBMITTED | CHANGED_GRANTED) &&
+            !lease->ended_ms)
+            ledger_revoke(ledger, lease, CAUSE_STORE);
+    }
+    ledger_check(ledger);
+    ledger_clear_changes(ledger);
+}
+
 static void restart_from_damaged_rows(void)
 {
+    run_turn();
     struct ledger *old = ledger;
     start_ledger(old->last_id, old->now_ms);
     for (const struct lease *was = old->by_id; was; was = was->hh.next) {
@@ -305,6 +356,8 @@ static void do_anything(void)
         ledger_advance(ledger, ledger->now_ms + below(below(8) ? 100 : 10 * SECOND_MS));
     else if (sort < 183)
         ledger_process_exited(ledger, any_pid());
+    else if (sort == 183)
+        reconfigure();
     else if (sort < 194 && lease)
         ledger_release(ledger, lease, any_pid(), lease->request.uid, below(2));
     else if (sort < 196)
@@ -319,26 +372,6 @@ static void do_anything(void)
         restart_from_damaged_rows();
 }
 
-static void run_turn(void)
-{
-    ledger_decide(ledger);
-    for (int i = 0; i < CARDS; i++)
-        if (!ledger->cards[i].busy)
-            ledger_next_task(ledger, &ledger->cards[i], &tasks[i]);
-    ledger_check(ledger);
-
-    bool commit_fails = !below(30);
-    struct lease *lease;
-    DL_FOREACH2 (ledger->changed, lease, next_changed) {
-        grants += (lease->changes & CHANGED_GRANTED) != 0;
-        if (commit_fails && lease->changes & (CHANGED_SUBMITTED | CHANGED_GRANTED) &&
-            !lease->ended_ms)
-            ledger_revoke(ledger, lease, CAUSE_STORE);
-    }
-    ledger_check(ledger);
-    ledger_clear_changes(ledger);
-}
-
 TEST(no_client_card_or_row_trips_an_assertion)
 {
     for (seed = first_seed; seed <= last_seed; seed++) {
@@ -347,7 +380,8 @@ TEST(no_client_card_or_row_trips_an_assertion)
         start_ledger(0, 1000 * DAY_MS);
         for (int i = 0; i < EVENTS_PER_SEED; i++) {
             do_anything();
-            run_turn();
+            if (!below(1 + seed % 6))
+                run_turn();
         }
         ledger_destroy(ledger);
     }
