@@ -10,6 +10,7 @@ import textwrap
 import pytest
 
 from harness.preload import OUT_OF_MEMORY, Shell
+from harness.stress import LONG
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -456,13 +457,14 @@ def test_a_log_that_cannot_be_read_is_named_with_the_cause(machine):
 
 
 @pytest.mark.unsanitized
-def test_a_failure_is_found_at_the_end_of_a_gibibyte_within_a_small_memory_limit(machine):
+def test_a_failure_is_found_at_the_end_of_a_huge_log_within_a_small_memory_limit(machine):
     lines = b"step 1200: loss 0.4312, CUDA memory allocated 12.5 GiB, 310 samples/s\n" * MIB
     fillers = [lines[:MIB], b"x" * MIB, bytes(MIB), random.Random(1).randbytes(MIB)]
     command = ["prlimit", f"--data={16 * MIB}", "gpubroker", "explain", "--json"]
     process = machine.start(*command)
-    for filler in fillers:
-        for _ in range(GIB // MIB // len(fillers)):
+    # The two that make one long line are each past the limit by themselves.
+    for filler, mib in zip(fillers, [256] * 4 if LONG else [4, 32, 32, 4], strict=True):
+        for _ in range(mib):
             process.popen.stdin.write(filler)
     process.send(NEIGHBOUR)
     assert process.finish() == 0

@@ -257,6 +257,7 @@ def test_a_release_waits_for_a_broker_that_is_restarting(machine, broker):
     assert broker.ended(holder.id).outcome == pb.OUTCOME_RELEASED
 
 
+@pytest.mark.sleeps
 def test_a_release_that_no_broker_heard_is_sent_with_the_next_request(machine, broker):
     holder = Holder(machine, "20G", "device=0").granted()
     broker.kill()

@@ -52,9 +52,9 @@ def unknown_forms(text):
                 unknown.add(f"PFN_{name}_v{version}{end}")
     # Of that one only the first form is wrapped, since PyTorch alone calls it.
     names = {re.sub(r"_.*", "", symbol) for symbol in SYMBOLS}
-    for name in names - {"nvmlDeviceGetComputeRunningProcesses"}:
-        unknown |= set(re.findall(rf"\b{name}_v\d\b(?!\.)", text)) - SYMBOLS
-    return unknown
+    names.discard("nvmlDeviceGetComputeRunningProcesses")
+    forms = re.findall(r"\b(([a-z][a-zA-Z0-9]*)_v\d)\b(?!\.)", text)
+    return unknown | ({form for form, name in forms if name in names} - SYMBOLS)
 
 
 def read_enums(text):
