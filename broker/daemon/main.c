@@ -34,7 +34,7 @@ static const struct argp_option options[] = {
     {"state", STATE, "DIR", 0, "Keep the database in DIR (" DEFAULT_STATE ")", 1},
     {"set", SET, "KEY=VALUE", 0, "Override a setting; for one card, gpu.0.KEY=VALUE", 1},
     {"check", CHECK, 0, 0, "Check the settings, and start nothing", 1},
-    {0, 0, 0, 0, "Trying a policy, with no card and no daemon:", 2},
+    {0, 0, 0, 0, "Trying a policy, with no card and no running broker:", 2},
     {"replay", REPLAY, "JOBS.csv", 0,
      "Run the jobs through the queue in simulated time. The columns are submit_s, gpus, mem_mib, "
      "run_s and optionally user",

@@ -230,7 +230,7 @@ static void write_leases(struct writer *writer, const struct ledger *ledger)
     for (int kind = KIND_BUFFER; kind <= KIND_RESERVATION; kind++)
         write_sample(writer, (double)by_kind[kind], "kind=\"%s\"", kind_names[kind]);
     write_single(writer, "paused_leases", "gauge",
-                 "Jobs that are paused until there is room to go on.", (double)paused);
+                 "Jobs that are paused until memory is free for them.", (double)paused);
     write_single(writer, "idle_leases", "gauge", "Leases that have been idle for idle_after.",
                  (double)idle);
     write_single(writer, "pauses_total", "counter", "Pauses that jobs have begun.",
@@ -245,15 +245,15 @@ static void write_leases(struct writer *writer, const struct ledger *ledger)
 /* Every series is there from the start, so that increase() sees its first event too. */
 static void write_answers(struct writer *writer, const struct counters *counters)
 {
-    write_family(writer, "requests_total", "counter",
-                 "Requests for a lease, by how they were settled.");
+    write_family(writer, "requests_total", "counter", "Requests for a lease, by their outcome.");
     write_sample(writer, (double)counters->granted, "outcome=\"granted\"");
     for (int outcome = OUTCOME_REFUSED; outcome <= OUTCOME_FAILED; outcome++)
         write_sample(writer, (double)counters->ungranted[outcome], "outcome=\"%s\"",
                      outcome_names[outcome]);
 
-    write_family(writer, "refusals_total", "counter",
-                 "Requests that were refused, found no room, timed out or failed, by the reason.");
+    write_family(
+        writer, "refusals_total", "counter",
+        "Requests that were refused, found no free memory, timed out or failed, by the reason.");
     const ProtobufCEnumDescriptor *causes = &gpubroker__v1__cause__descriptor;
     for (unsigned i = 0; i < causes->n_values && causes->values[i].value < MAX_CAUSES; i++) {
         char reason[64];

@@ -14,8 +14,8 @@ static void append_obstacle(struct text *words, const struct broker *broker,
     if (reason->cause == CAUSE_QUOTA_MEM) {
         append(words, "%s of your quota is left", SIZE(reason->available));
     } else if (reason->cause == CAUSE_QUOTA_GROUP_MEM) {
-        append(words, "%s of your group's ceiling (gid %" PRIu32 ") is left",
-               SIZE(reason->available), reason->id);
+        append(words, "%s of your group's limit (gid %" PRIu32 ") is left", SIZE(reason->available),
+               reason->id);
     } else if (reason->cause == CAUSE_KEPT) {
         append(words, "what is free is kept for request %" PRIu64 ", which has waited long",
                reason->lease_id);
@@ -50,7 +50,7 @@ static void append_ceiling(struct text *words, const struct lease *lease,
     else if (reason->cause == CAUSE_QUOTA_MEM)
         append(words, "that your quota allows");
     else if (reason->cause == CAUSE_QUOTA_GROUP_MEM)
-        append(words, "that your group's ceiling (gid %" PRIu32 ") allows", reason->id);
+        append(words, "that your group's limit (gid %" PRIu32 ") allows", reason->id);
     else
         append(words,
                reason->limit == lease->request.max_bytes ? "of its --max-mem" : "of its lease");
@@ -66,8 +66,8 @@ struct text describe_shortfall(const struct broker *broker, const struct lease *
         append(&words, ", which is ");
         append_ceiling(&words, lease, reason);
     } else if (reason->cause == CAUSE_DEADLOCK) {
-        append(&words, ", and waiting would be a deadlock: only holders that wait themselves could "
-                       "free that, and it is the youngest of them");
+        append(&words, ", and waiting would be a deadlock: the memory is held by jobs that are "
+                       "waiting too, and this one is the youngest");
     } else {
         append(&words, ", and cannot grow now: ");
         append_obstacle(&words, broker, lease, reason);
@@ -99,8 +99,9 @@ struct text describe_open_refusal(const struct broker *broker, const struct leas
                                   const struct reason *reason)
 {
     struct text words = {""};
-    append(&words, "buffer %" PRIu64 " cannot be opened now, for want of %s for a CUDA context: ",
-           lease->id, SIZE_UP(reason->requested));
+    append(&words,
+           "buffer %" PRIu64 " cannot be opened now, since a CUDA context needs %s: ", lease->id,
+           SIZE_UP(reason->requested));
     append_obstacle(&words, broker, lease, reason);
     return words;
 }

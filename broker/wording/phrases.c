@@ -46,7 +46,7 @@ void append_other_leases(struct text *words, const struct broker *broker, const 
         append(words, "%s", count > 1 ? ", " : "; ");
         append_user(words, broker, other->user->uid);
         append(words, " %s %s (lease %" PRIu64 "%s)",
-               other->state == STATE_RELEASING ? "is giving back" : "holds",
+               other->state == STATE_RELEASING ? "is releasing" : "holds",
                SIZE_UP(max(share->bytes, share->taken_bytes)), other->id,
                lease_is_idle(other) ? ", idle" : "");
     }

@@ -74,7 +74,7 @@ static void append_quota_in_use(struct text *words, const struct broker *broker,
         append(words, "you hold %s of your %s quota",
                SIZE_UP(user->leased_bytes + user->outside_bytes), SIZE(reason->limit));
     else
-        append(words, "your group (gid %" PRIu32 ") holds %s of its %s ceiling", reason->id,
+        append(words, "your group (gid %" PRIu32 ") holds %s of its %s limit", reason->id,
                SIZE_UP(ledger_group_bytes(broker->ledger, reason->id)), SIZE(reason->limit));
     append_lease_ids(words, broker->ledger, lease);
     if (user->outside_bytes && reason->cause != CAUSE_QUOTA_LEASES)
@@ -99,8 +99,9 @@ static void append_why_waiting(struct text *words, const struct broker *broker,
                reason->limit, PLURAL(reason->limit));
     else if (reason->cause == CAUSE_KEPT && reason->card)
         append(words,
-               "GPU %" PRIu32 " is draining for request %" PRIu64
-               ", which has waited long; only what its --time shows cannot delay that is let in",
+               "GPU %" PRIu32 " is kept for request %" PRIu64
+               ", which has waited long: it accepts a lease only if its --time ends before that "
+               "request is due to start",
                index, reason->lease_id);
     else if (reason->cause == CAUSE_KEPT)
         append(words, "request %" PRIu64 " has waited long for the same %s, and goes first",
@@ -117,7 +118,7 @@ static void append_why_waiting(struct text *words, const struct broker *broker,
                "waiting would be a deadlock, since only this process and others that wait could "
                "free the memory; release its buffers, and ask for all that it needs at once");
     else if (reason->cause == CAUSE_PREPARING)
-        append(words, "the broker is taking hold of the memory on GPU %" PRIu32, index);
+        append(words, "the broker is allocating the memory on GPU %" PRIu32, index);
     else if (reason->card)
         append_lack_of_memory(words, broker, lease);
     else
@@ -161,14 +162,14 @@ static void append_why_refused(struct text *words, const struct broker *broker,
         append_too_large(words, broker->ledger, lease);
     else if (reason->cause == CAUSE_TOO_FEW_GPUS)
         append(words, "%" PRId64 " GPU%s can never be granted: %s %" PRId64 "%s", reason->requested,
-               PLURAL(reason->requested), parent_id ? "the enclosing lease has" : "the broker has",
+               PLURAL(reason->requested), parent_id ? "the parent lease has" : "the broker has",
                reason->limit,
                reason->limit < broker->ledger->card_count ? " that this request may use" : "");
     else if (reason->cause == CAUSE_QUOTA_MEM)
         append(words, "%s is more than your quota of %s" ASK_ADMIN, SIZE_UP(reason->requested),
                SIZE(reason->limit));
     else if (reason->cause == CAUSE_QUOTA_GROUP_MEM)
-        append(words, "%s is more than your group's ceiling of %s (gid %" PRIu32 ")" ASK_ADMIN,
+        append(words, "%s is more than your group's limit of %s (gid %" PRIu32 ")" ASK_ADMIN,
                SIZE_UP(reason->requested), SIZE(reason->limit), reason->id);
     else if (reason->cause == CAUSE_QUOTA_LEASES)
         append(words, "your quota allows no leases; have an admin raise it");

@@ -21,8 +21,7 @@ static inline struct text describe_broker_process(const struct channel *channel)
         peer.pid > 0)
         snprintf(pid, sizeof(pid), " (process %d)", (int)peer.pid);
 
-    return format_text(
-        "gpubrokerd%s, which the error may list on the card, is no neighbour: it is the "
-        "broker, holding memory that is leased and not yet in use",
-        pid);
+    return format_text("gpubrokerd%s, which the error may list on the card, is not another job: it "
+                       "is the broker, holding memory that is leased and not yet in use",
+                       pid);
 }

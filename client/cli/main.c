@@ -22,9 +22,9 @@ static const struct command commands[] = {
     {"resize", resize_main, "Change the size of a running job or a reservation"},
     {"release", release_main, "End leases, or cancel waiting requests"},
     {"status", status_main, "Show the cards, the leases and the queue"},
-    {"top", top_main, "Watch them live"},
+    {"top", top_main, "Show the status, live"},
     {"why", why_main, "Say what a request waits for, and until when"},
-    {"history", history_main, "Show the leases and requests that are over"},
+    {"history", history_main, "Show the leases and requests that have ended"},
     {"usage", usage_main, "Show how much each user leased and used"},
     {"quota", quota_main, "Show and change how much each user may hold"},
     {"doctor", doctor_main, "Check that leases work here, and say what to fix"},
@@ -37,7 +37,7 @@ static const struct command commands[] = {
 };
 
 static const char doc[] =
-    "Share this machine's GPU memory: ask first, and then be sure of it.\v"
+    "Share this machine's GPU memory through leases.\v"
     "Examples:\n"
     "  gpubroker run --mem 20G -- python train.py\n"
     "  gpubroker reserve --mem 40G --time 2h\n"

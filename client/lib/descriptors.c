@@ -113,7 +113,7 @@ static bool fetch_on_socket(int fd, struct descriptors *descriptors, uint64_t le
         length = receive_reply(fd, (struct iovec){reply, sizeof(reply)}, descriptors, &truncated);
     if (length < 0)
         return failure_set(failure, PB_ENUM(CODE, UNAVAILABLE),
-                           "lost the broker while it handed the buffer over: %s", strerror(errno));
+                           "lost the broker while receiving the buffer: %s", strerror(errno));
     if (!unpack_reply(reply, (size_t)length, NULL, NULL, failure))
         return false;
     if (truncated && descriptors->count < count)

@@ -193,8 +193,7 @@ static bool check_open_arguments(const PB(OpenRequest) *request, gpulease **leas
 {
     struct problem problem;
     if (!lease)
-        return FAIL_INVALID(failure,
-                            "the place for the lease is NULL: pass the address of a pointer");
+        return FAIL_INVALID(failure, "the lease argument is NULL: pass the address of a pointer");
     if (!*request->name && request->lease_id == 0)
         return FAIL_INVALID(failure,
                             "there is no name or id to open: give one that `gpubroker status` "

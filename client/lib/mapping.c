@@ -31,12 +31,14 @@ static bool retain_context(struct mapping *mapping, bool in_job, struct failure 
         failure->cause = PB_ENUM(CAUSE, PARENT);
     }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        problem_prefix(&failure->problem, "%s",
-                       in_job
-                           ? "the job has no room for a CUDA context beside the buffer, so raise "
-                             "its --mem"
-                           : "the card has no room for a CUDA context, and `gpubroker status` "
-                             "shows who has filled it");
+        problem_prefix(
+            &failure->problem, "%s",
+            in_job
+                ? "the job's lease has too little left for a CUDA context beside the buffer, so "
+                  "raise "
+                  "its --mem"
+                : "the card has too little free memory for a CUDA context, and `gpubroker status` "
+                  "shows who has filled it");
     return false;
 }
 

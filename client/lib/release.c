@@ -49,7 +49,7 @@ bool release_at_broker(struct channel *channel, uint64_t id, int64_t timeout_ms,
     }
     if (failure->code == PB_ENUM(CODE, UNAVAILABLE))
         add_pending_release(channel, id);
-    return problem_prefix(&failure->problem, "lease %" PRIu64 " is not given back yet", id);
+    return problem_prefix(&failure->problem, "lease %" PRIu64 " is not released yet", id);
 }
 
 void retry_pending_releases(uint64_t reopened_id)

@@ -8,14 +8,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The broker on {{ $labels.instance }} is not answering"
-          description: "Jobs run on, but nothing is granted or held for them. Read the daemon's log."
+          description: "Jobs run on, but nothing is granted or held for them. Read the broker's log."
 
       - alert: GpubrokerRestarting
         expr: changes(gpubroker_start_time_seconds[30m]) >= 3
         labels: {severity: warning}
         annotations:
           summary: "The broker on {{ $labels.instance }} restarted {{ $value }} times in 30 minutes"
-          description: "The daemon's log says why it stopped."
+          description: "The broker's log says why it stopped."
 
       - alert: GpubrokerDatabaseUnwritable
         expr: gpubroker_database_writable == 0

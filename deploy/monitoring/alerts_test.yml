@@ -15,7 +15,7 @@ tests:
           - exp_labels: {severity: critical, job: gpubroker, instance: a}
             exp_annotations:
               summary: The broker on a is not answering
-              description: Jobs run on, but nothing is granted or held for them. Read the daemon's log.
+              description: Jobs run on, but nothing is granted or held for them. Read the broker's log.
 
   - name: a broker that keeps restarting
     interval: 1m
@@ -29,7 +29,7 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: The broker on a restarted 3 times in 30 minutes
-              description: The daemon's log says why it stopped.
+              description: The broker's log says why it stopped.
 
   - name: a database that stays unwritable
     interval: 1m

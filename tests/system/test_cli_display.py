@@ -156,7 +156,7 @@ def test_status_fits_80_columns_in_the_c_locale(machine, answers):
         16  carol  job            1     9 GiB  12 GiB  2h1m
              stopping: its 2h are up
         17  alice  buffer         1     8 GiB   8 GiB    5m
-             releasing: its memory is on the way back
+             releasing: its memory is not yet free again
 
         Outside the broker
         GPU   PID     USED  USER
@@ -270,7 +270,7 @@ def test_why_says_what_is_awaited_who_has_it_and_until_when(machine, answers):
         ID  USER  KIND         GPU      USED    SIZE  AGE   LEFT
         15  bob   reservation    0  11.5 GiB  30 GiB   5m  1h55m
 
-        It should start in 1h55m, at 2030-03-17 19:41, if all keep to their times.
+        It should start in 1h55m, at 2030-03-17 19:41, if leases end on time.
         """)
 
 

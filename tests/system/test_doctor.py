@@ -149,9 +149,9 @@ def test_a_broken_installation_is_found(machine, broker, prefix):
     how = {"program": copy / "bin/gpubroker", "status": 70}
 
     shutil.copy(next(copy.glob("**/libgpulease.so.1")), last)  # It loads, and caps nothing.
-    assert "is not kept within it" in examine(machine, **how)["job"]
+    assert "can allocate more than its lease" in examine(machine, **how)["job"]
     last.write_text("not a library")
-    assert "the loader will not take" in examine(machine, **how)["preload"]
+    assert "the dynamic loader does not load" in examine(machine, **how)["preload"]
 
     last.unlink()
     next(copy.glob("**/libgpulease.so.1")).unlink()

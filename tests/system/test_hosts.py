@@ -47,7 +47,7 @@ def test_one_table_shows_where_there_is_room(laptop, fleet):
         ["one", "1", "23.7 GiB", "24 GiB", "Simulated GPU 24GB"],
         ["two", "0", "9.74 GiB", "80 GiB", "Simulated GPU 80GB", "bob"],
     ]
-    assert shown.endswith("The most room is on one: 23.7 GiB on GPU 1.\n")
+    assert shown.endswith("The most free memory is on one: 23.7 GiB on GPU 1.\n")
 
 
 def test_each_host_that_does_not_answer_is_named_and_the_rest_are_shown(laptop, sshd, fleet):
@@ -61,7 +61,7 @@ def test_each_host_that_does_not_answer_is_named_and_the_rest_are_shown(laptop, 
         "off": "Connection refused",
         "locked": "Permission denied",
         "bare": "gpubroker is not on the PATH",
-        "odd": "not gpubroker's answer",
+        "odd": "not gpubroker's JSON",
         "rude": r"\x1b[2Jgo away",
     }
     with sshd.unanswered("off", listening=False):

@@ -262,7 +262,7 @@ def test_a_release_that_no_broker_heard_is_sent_with_the_next_request(machine, b
     holder = Holder(machine, "20G", "device=0").granted()
     broker.kill()
     holder.process.send("release")
-    assert f"lease {holder.id} is not given back yet" in holder.refused("NO_BROKER")
+    assert f"lease {holder.id} is not released yet" in holder.refused("NO_BROKER")
     broker.start()
     holder.do("acquire 20G device=0")
     assert broker.ended(holder.id).outcome == pb.OUTCOME_RELEASED

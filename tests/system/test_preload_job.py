@@ -167,7 +167,7 @@ def test_a_pause_blames_nobody_who_was_not_measured_and_stops_no_other_thread(ma
     shell = Shell(machine, "--mem 4G").do("start()")
     machine.run("gpubroker-sim", "--fault", "cuMemCreate,fail=memory,program=python")
     shell.do("paused = threading.Thread(target=new_handle, args=[GIB])", "paused.start()")
-    assert shell.process.stderr.wait_for("paused").string.endswith("though the lease has room")
+    assert shell.process.stderr.wait_for("paused").string.endswith("though it fits in the lease")
 
     shell.do("cu.MemFree(cu.MemAlloc(2 * GIB))")
     assert shell("cu.MemAlloc(3 * GIB)") == OUT_OF_MEMORY

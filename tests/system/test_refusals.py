@@ -66,7 +66,7 @@ def test_a_retry_that_fails_is_told_once_and_in_a_lazy_job_at_once(machine, brok
     else:
         assert not said(shell.process, phrase(PAST_LEASE))
     assert give_up(shell.process) == 1
-    for words in (PAST_LEASE, "is no neighbour", BLAME):
+    for words in (PAST_LEASE, "is not another job", BLAME):
         assert len(said(shell.process, words)) == 1, words
 
 
@@ -140,12 +140,12 @@ def test_an_allocation_on_another_card_does_not_get_past_a_refusal(new_machine):
 @pytest.mark.parametrize(
     "ending", ["ctypes.CDLL(None).exit(1)", "os._exit(1)", "os.kill(os.getpid(), 9)"]
 )
-def test_a_failure_at_the_cap_names_the_broker_as_no_neighbour(machine, broker, ending):
+def test_a_failure_at_the_cap_names_the_broker_as_no_job(machine, broker, ending):
     shell = Shell(machine, "--mem 2G").do("start()")
     assert shell("cu.MemAlloc(4 * GIB)") == OUT_OF_MEMORY
     shell.process.send(ending)
     assert shell.process.wait() in (1, -signal.SIGKILL)
-    (line,) = said(shell.process, "is no neighbour")
+    (line,) = said(shell.process, "is not another job")
     assert f"(process {broker.process.pid})" in line
     (line,) = said(shell.process, PAST_LEASE) + said(shell.process, "its lease was")
     assert "2 GiB" in line

@@ -94,7 +94,7 @@ def test_why_promises_no_time_that_it_cannot_know(new_machine):
     client = broker.client()
     behind_outsider = ask(client, 20)
     shown = machine.cli("why", behind_outsider.id).stdout
-    assert re.search(rf"Outside the broker.* {outsider.pid} .*cannot be foretold", shown, re.S)
+    assert re.search(rf"Outside the broker.* {outsider.pid} .*start time is unknown", shown, re.S)
 
     outsider.kill()
     wait_until(lambda: not broker.status()["queue"])
@@ -108,7 +108,7 @@ def test_why_says_what_became_of_a_request_that_does_not_wait(machine, broker):
     lease = ask(client, 1)
     assert "It is not waiting: it was granted" in machine.cli("why", lease.id).stdout
     client.call("Release", lease_id=lease.id)
-    assert "It is over (released)" in machine.cli("why", lease.id).stdout
+    assert "It has ended (released)" in machine.cli("why", lease.id).stdout
     assert "999" in machine.cli("why", 999, status=64).stderr
 
 

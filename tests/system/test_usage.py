@@ -257,9 +257,9 @@ def test_a_time_ago_is_counted_from_now(machine, broker):
 def test_a_bad_period_or_user_is_named(new_machine):
     machine = new_machine(cards=None)
     cases = {
-        ("usage", "--since", "7"): '--since: "7" is not a moment',
-        ("usage", "--since", "14:05"): "is not a moment",
-        ("usage", "--until", "2024-02-30"): '--until: "2024-02-30" is not a moment',
+        ("usage", "--since", "7"): '--since: "7" is not a time',
+        ("usage", "--since", "14:05"): "is not a time",
+        ("usage", "--until", "2024-02-30"): '--until: "2024-02-30" is not a time',
         ("usage", "--since", "1d", "--until", "2d"): "is not before --until",
         ("usage", "--since", "2999-01-01"): "is in the future",
         ("usage", "--csv", "--json"): "choose one",

@@ -85,7 +85,7 @@ const char *ledger_why_unrestorable(const struct ledger *ledger, const struct le
 {
     const struct lease *parent = ledger_find(ledger, image->request.parent_id);
     if (image->request.parent_id && (!parent || parent->state != STATE_GRANTED))
-        return "the lease that it was taken out of was lost";
+        return "its parent lease was lost";
     for (int slot = 0; image->state != STATE_WAITING && slot < image->request.count; slot++)
         if (image->shares[slot].card < 0)
             return "its GPU is no longer the broker's";

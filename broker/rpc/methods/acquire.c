@@ -193,7 +193,7 @@ static bool read_slurm_job(const PB(AcquireRequest) *asked, struct request *requ
     if (request->kind != KIND_JOB || request->parent_id || request->max_bytes ||
         request->size_kind == SIZE_AUTOMATIC)
         return problem_set(problem, "a Slurm job has just what Slurm gave it: ask for a job, with "
-                                    "sizes or whole GPUs, no parent and no room to grow");
+                                    "sizes or whole GPUs, no parent and no ceiling");
     request->slurm_job_id = job->id;
     request->uid = job->uid;
     return true;

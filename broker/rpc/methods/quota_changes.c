@@ -42,7 +42,7 @@ static bool read_rule(const PB(Rule) *message, bool setting, struct rule *rule,
 
     if (field == FIELD_GROUP_MEM && scope != SCOPE_GROUP)
         return problem_set(
-            problem, "group_mem is a ceiling for a whole group: set it for a group, or set mem");
+            problem, "group_mem is a limit for a whole group: set it for a group, or set mem");
     bool in_range = rule->value >= ranges[field].lowest && rule->value <= ranges[field].highest;
     if (!in_range && !(rule->value == NO_LIMIT && ranges[field].may_be_unlimited))
         return problem_set(

@@ -52,7 +52,7 @@ static int64_t time_argument(const char *option, const char *text)
     int64_t unix_ms;
     if (*text == '@' ? !parse_epoch(text + 1, &unix_ms)
                      : !parse_date(text, &unix_ms) && !parse_time_ago(text, &unix_ms))
-        exit(fail_input("%s: %s is not a moment: give a time ago, like 7d, or a date, like "
+        exit(fail_input("%s: %s is not a time: give a time ago, like 7d, or a date, like "
                         "2031-03-09 or '2031-03-09 14:05'",
                         option, quoted(text).text));
     return MAX(unix_ms, 1);

@@ -29,7 +29,7 @@ static const char doc[] =
     "  gpubroker backup --force latest.db\n"
     "\n"
     "To restore it, stop gpubrokerd, empty its state folder, and copy FILE there as "
-    "broker.db, owned by the daemon's user.";
+    "broker.db, owned by the broker's user.";
 
 static int fail_to_write(const char *path)
 {

@@ -22,7 +22,7 @@ static void print_outcome(const PB(Gpu) *gpu)
         printf("is draining: it takes no new lease, and %s of it is still leased\n",
                format_size_up((int64_t)gpu->leased_bytes).text);
     else if (gpu->health == PB_ENUM(HEALTH, HUNG) || gpu->held_bytes)
-        printf("is draining: the broker will let go of it when the driver answers\n");
+        printf("is draining: the broker will free its memory there when the driver answers\n");
     else
         printf("is drained: the broker holds nothing on it\n");
 }

@@ -39,7 +39,7 @@ static void warn_if_unavailable(const PB(Gpu) *gpu)
         complain("warning: GPU %" PRIu32 " grants nothing now: %s", gpu->index, gpu->fault);
     else if (gpu->outside_bytes)
         complain("warning: programs outside the broker hold %s of GPU %" PRIu32
-                 ": if they always will, take that off its Count=",
+                 ": if that is permanent, subtract it from the card's Count=",
                  format_size_up((int64_t)gpu->outside_bytes).text, gpu->index);
 }
 

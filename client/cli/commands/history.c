@@ -41,7 +41,7 @@ static void parse_user(char *text, void *target)
 }
 
 static const char doc[] =
-    "Show the leases and requests that are over, newest first.\v"
+    "Show the leases and requests that have ended, newest first.\v"
     "PEAK is the most that a lease used on any one card: a guide to the next "
     "--mem.\n"
     "With a period, it shows only those that waited or were held in it.\n" PERIOD_HELP "\n"
@@ -191,7 +191,7 @@ static void replay_list_print_and_free(struct replay_list *list)
     free(list->jobs);
 
     if (list->never_granted_count)
-        complain("%zu request%s never granted, and left out for want of a run time",
+        complain("%zu request%s never granted, and left out, having no run time",
                  list->never_granted_count, list->never_granted_count == 1 ? " was" : "s were");
     if (!list->count)
         complain("no lease has ended that could be replayed");

@@ -61,9 +61,10 @@ static struct release_options parse_release_options(int argc, char **argv)
     add_option(&parser, "name", "TEXT", parse_name, &release.name,
                "All of your leases and requests with this name");
     add_flag(&parser, "force", &release.force,
-             "End the processes that are using them, politely first");
-    add_option(&parser, "grace", "TIME", parse_grace, &release.grace_ms,
-               "From SIGTERM to SIGKILL, where no 'gpubroker run' sees to that (default: 10s)");
+             "Stop the processes that use them: SIGTERM, then SIGKILL");
+    add_option(
+        &parser, "grace", "TIME", parse_grace, &release.grace_ms,
+        "From SIGTERM to SIGKILL, for processes that no 'gpubroker run' supervises (default: 10s)");
     parse_arguments(&parser, argc, argv);
 
     for (char **id = parser.operands; *id; id++)

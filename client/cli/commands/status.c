@@ -129,10 +129,10 @@ static void print_cards(const struct hosts *hosts)
     print_wrapped(BAR_COLUMN, STYLE_DIM, "%s", usage_bar_legend(false).text);
     putchar('\n');
     if (freest.host)
-        print_wrapped(0, NULL, "The most room is on %s: %s on GPU %" PRIu32 ".", freest.host,
+        print_wrapped(0, NULL, "The most free memory is on %s: %s on GPU %" PRIu32 ".", freest.host,
                       format_size((int64_t)freest.available_bytes).text, freest.index);
     else
-        puts("No card has room now.");
+        puts("No card has free memory now.");
 }
 
 /* Returns the exit code, and frees `hosts`. */

@@ -35,7 +35,7 @@ struct accounts {
 };
 
 static const char doc[] =
-    "Show how much memory each user leased and used, and how they fared.\v"
+    "Show how much memory each user leased and used, and how often they waited or were refused.\v"
     "Without --since, the period is 7 days long.\n" PERIOD_HELP "\n"
     "Examples:\n"
     "  gpubroker usage --since 30d\n"

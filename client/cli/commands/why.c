@@ -13,7 +13,7 @@
 
 static const char doc[] =
     "Say what a request waits for, who holds that, and when it should start.\v"
-    "For one that no longer waits, say what became of it.\n"
+    "For a request that no longer waits, show its outcome.\n"
     "\n"
     "Examples:\n"
     "  gpubroker why 42\n"
@@ -27,18 +27,18 @@ static void print_forecast(const PB(WhyReply) *why)
 
     putchar('\n');
     if (why->start_unix_ms >= why->now_unix_ms + SECOND_MS)
-        print_wrapped(0, NULL, "It should start in %s, at %s, if all keep to their times.",
+        print_wrapped(0, NULL, "It should start in %s, at %s, if leases end on time.",
                       format_elapsed(why->now_unix_ms, why->start_unix_ms).text,
                       format_time(why->start_unix_ms).text);
     else if (why->start_unix_ms)
         print_wrapped(0, NULL, "It should start at any moment.");
     else if (holder_has_no_time)
-        print_wrapped(0, NULL, "Its start cannot be foretold: not every holder gave a --time.");
+        print_wrapped(0, NULL, "Its start time is unknown: some of those leases have no --time.");
     else if (why->n_outsiders > 0)
         print_wrapped(0, NULL,
-                      "Its start cannot be foretold: programs outside the broker declare no time.");
+                      "Its start time is unknown: programs outside the broker have no --time.");
     else
-        print_wrapped(0, NULL, "Its start cannot be foretold from the times that were declared.");
+        print_wrapped(0, NULL, "Its start time is unknown.");
 }
 
 static void print_waiting(const PB(WhyReply) *why)
@@ -70,7 +70,7 @@ static void print_granted(const PB(WhyReply) *why)
 static void print_ended(const PB(Lease) *lease)
 {
     const char *reason = lease_reason(lease);
-    print_wrapped(0, NULL, "It is over (%s)%s%s", ENUM_NAME(outcome, lease->outcome).text,
+    print_wrapped(0, NULL, "It has ended (%s)%s%s", ENUM_NAME(outcome, lease->outcome).text,
                   *reason ? ": " : ".", reason);
 }
 

@@ -104,7 +104,7 @@ struct finding check_cards(struct check_context *context)
                         only_drained
                             ? "an admin can put a card back with `gpubroker resume GPU`"
                             : "look at `nvidia-smi` and `sudo dmesg | grep -i xid`; once the card "
-                              "is sound, `gpubroker resume GPU` or restart the broker",
+                              "works again, `gpubroker resume GPU` or restart the broker",
                         "%zu of %zu in service%s", serving, count, faults.text);
 }
 
@@ -116,7 +116,7 @@ struct finding check_database(struct check_context *context)
     if (!channel_call(&context->channel, "CheckDatabase", &request, &reply, &failure))
         return make_finding(
             VERDICT_FAILED,
-            "give its disk room, close any program that has it locked, or put the file "
+            "free some space on its disk, close any program that has it locked, or put the file "
             "back; " READ_THE_LOG,
             "%s", failure.problem.text);
 
@@ -124,9 +124,9 @@ struct finding check_database(struct check_context *context)
         "%s can be written: %s, with %s free on its disk", escaped(reply->path).text,
         format_size((int64_t)reply->bytes).text, format_size((int64_t)reply->free_bytes).text);
     if (reply->free_bytes < MIN_FREE_BYTES)
-        finding =
-            make_finding(VERDICT_WARNING, "make room there: requests are refused once it is full",
-                         "%s", finding.detail.text);
+        finding = make_finding(VERDICT_WARNING,
+                               "free some space there: requests are refused once it is full", "%s",
+                               finding.detail.text);
     pb_free(reply);
     return finding;
 }

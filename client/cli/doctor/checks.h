@@ -6,8 +6,7 @@
 
 #define READ_THE_LOG "see what the broker says in `journalctl -u gpubrokerd`"
 #define INSTALL_AGAIN "install gpubroker again, readable by every user"
-#define TRY_WHEN_FREE \
-    "try again when `gpubroker status` and `gpubroker quota show` have room for it"
+#define TRY_WHEN_FREE "try again when `gpubroker status` shows free memory and your quota allows it"
 
 /* The size of the test job: enough for the largest CUDA context that has been seen. */
 #define JOB_BYTES (INT64_C(2) << 30)

@@ -137,9 +137,9 @@ struct finding probe_job(void)
 
     /* The total is checked first, so that a job with no cap takes nothing promised to others. */
     if (total_bytes > JOB_BYTES || TRY_CUDA(cuMemAlloc, &pointer, JOB_BYTES))
-        return make_finding(VERDICT_FAILED,
-                            "try without the other libraries in LD_PRELOAD and /etc/ld.so.preload",
-                            "a job of %s is not kept within it", format_size(JOB_BYTES).text);
+        return make_finding(
+            VERDICT_FAILED, "try without the other libraries in LD_PRELOAD and /etc/ld.so.preload",
+            "a job of %s can allocate more than its lease", format_size(JOB_BYTES).text);
     if (last_result != CUDA_ERROR_OUT_OF_MEMORY)
         return failed_call;
     return OK_FINDING("a job of %s got memory within its lease, and none beyond it",

@@ -46,8 +46,8 @@ static int match_preload_library(struct dl_phdr_info *library, size_t size, void
 
 static struct finding probe_preloaded(void)
 {
-    struct finding finding =
-        make_finding(VERDICT_FAILED, INSTALL_AGAIN, "the loader will not take " PRELOAD_LIBRARY);
+    struct finding finding = make_finding(VERDICT_FAILED, INSTALL_AGAIN,
+                                          "the dynamic loader does not load " PRELOAD_LIBRARY);
     dl_iterate_phdr(match_preload_library, &finding);
     return finding;
 }
@@ -117,7 +117,7 @@ static struct finding describe_exit(const struct child *child, const char *fix)
     if (child->code > 128)
         return make_finding(VERDICT_FAILED, fix, "it crashed: %s", strsignal(child->code - 128));
     return make_finding(VERDICT_FAILED, fix, "%s",
-                        *message.text ? message.text : "it ended, and said nothing");
+                        *message.text ? message.text : "it ended, and printed no error");
 }
 
 struct finding run_in_probe(const struct check_context *context, const char *probe, const char *fix)

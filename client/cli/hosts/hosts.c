@@ -100,7 +100,7 @@ static void read_result(struct host *host, const struct child *child, const char
     host->code = host->reply ? EX_OK : is_our_exit_code ? child->code : EX_UNAVAILABLE;
 
     if (child->code == EX_OK && !host->reply)
-        problem_set(&host->error, "what it printed is not gpubroker's answer");
+        problem_set(&host->error, "its output is not gpubroker's JSON");
     else if (child->code == COMMAND_NOT_FOUND)
         problem_set(&host->error,
                     "gpubroker is not on the PATH that ssh gives a command there (%s)",
@@ -108,7 +108,7 @@ static void read_result(struct host *host, const struct child *child, const char
     else if (child->code != EX_OK && *message.text)
         problem_set(&host->error, "%s", message.text);
     else if (child->code != EX_OK)
-        problem_set(&host->error, "ssh ended with status %d, and said nothing", child->code);
+        problem_set(&host->error, "ssh ended with status %d, and printed no error", child->code);
 
     /* ssh does not tell a connection that was never made from one that was lost. */
     host->may_have_run = !host->reply && !is_our_exit_code && child->code != COMMAND_NOT_FOUND;

@@ -76,7 +76,7 @@ void parse_run_options(int argc, char **argv, struct run_options *options)
     struct parser parser = {doc, "-- COMMAND...", ANY_NUMBER, .stops_at_operand = true};
     add_request_options(&parser, &options->request, PB_ENUM(KIND, JOB));
     add_option(&parser, "max-mem", "SIZE", parse_max_mem, options,
-               "Grow past --mem up to this, while there is room")
+               "Grow past --mem up to this ceiling, while memory is free")
         ->group = 1;
     add_heading(&parser, 3, "The job:");
     add_flag(&parser, "lazy", &options->lazy,

@@ -112,8 +112,8 @@ static int wait_and_run(struct run *run)
     if (code == EX_OK)
         code = run_in_lease(run, lease);
     else if (code == EX_TEMPFAIL && run->nested)
-        complain("it does not wait, since it was started inside another job, which may be what it "
-                 "waits for: start it outside, or give --wait");
+        complain("a job inside another job does not wait, since the outer job may hold the memory: "
+                 "start it outside, or give --wait");
     pb_free(lease);
     return code;
 }

@@ -72,9 +72,8 @@ struct lease_text describe_sizing(const PB(Lease) *lease)
     struct lease_text out = {""};
     struct unit_text peak = format_size_up((int64_t)lease->learned_peak_bytes);
     if (lease->sizing == PB_ENUM(SIZING, FIRST_RUN))
-        APPEND_TEXT(out.text,
-                    "this is its first run, so it has the most that your quota and a card allow; "
-                    "later runs get what it turns out to need");
+        APPEND_TEXT(out.text, "this is its first run, so it gets the most that your quota and a "
+                              "card allow; later runs are sized from its peak");
     else if (lease->sizing == PB_ENUM(SIZING, LEARNED))
         APPEND_TEXT(out.text, "that size is learned from its earlier runs, which needed %s",
                     peak.text);

@@ -55,7 +55,7 @@ static void add_notes(struct table *table, const PB(Lease) *lease)
                            share->index);
     }
     if (lease->state == PB_ENUM(STATE, RELEASING))
-        table_add_note(table, STYLE_YELLOW, "releasing: its memory is on the way back");
+        table_add_note(table, STYLE_YELLOW, "releasing: its memory is not yet free again");
     else if (lease->must_stop)
         table_add_note(table, STYLE_YELLOW, "stopping: %s", lease_reason(lease));
 

@@ -28,7 +28,7 @@ const char *lease_reason(const PB(Lease) *lease)
 
 const char *lease_pause_reason(const PB(Lease) *lease)
 {
-    return lease->shortfall ? lease->shortfall->message : "it waits for room to grow";
+    return lease->shortfall ? lease->shortfall->message : "it waits for free memory to grow into";
 }
 
 const PB(Lease) *find_lease(PB(Lease) *const *leases, size_t count, uint64_t id)

@@ -97,7 +97,7 @@ static void refuse_after_pause(const struct allocation *allocation, bool to_grow
             account->reason.text);
     else
         line = format_text(
-            "the driver did not give %s on GPU %d in %s, though the lease has room%s%s. "
+            "the driver did not give %s on GPU %d in %s, though it fits in the lease%s%s. "
             "--max-pause sets how long to wait",
             format_size_up(wanted_bytes(allocation)).text, account->gpu->index, max_pause.text,
             *account->remark.text ? ": " : "", account->remark.text);
@@ -265,7 +265,7 @@ static void announce_starved_pause(struct allocation *allocation)
     allocation->pause_announced = true;
     allocation->interrupt_mark = interrupt_watch();
     print_notice(
-        "paused for up to %s: the driver cannot give %s on GPU %d, though the lease has room%s%s",
+        "paused for up to %s: the driver cannot give %s on GPU %d, though it fits in the lease%s%s",
         format_duration(this_job()->max_pause_ms).text,
         format_size_up(wanted_bytes(allocation)).text, account->gpu->index,
         *account->remark.text ? ": " : "", account->remark.text);

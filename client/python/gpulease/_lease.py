@@ -79,7 +79,9 @@ class Lease:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # A consumer keeps this object and no other, so the memory must now last as long as it.
         if not self._ref:
-            raise AttributeError(f"lease {self.id} has been released, and is no array")
+            raise AttributeError(
+                f"lease {self.id} has been released, so it cannot be used as an array"
+            )
         self._whole = self._whole or self.view()
         return self._whole.__cuda_array_interface__
 

@@ -114,7 +114,7 @@ int advise_on_bypass(const struct bypass *bypass, char *const *options, char *co
         print_suggestion(bypass, options, command, socket_path, true);
     }
     fputs(bypass->needs_no_preload ? "This is counted and queued, but neither held nor capped:\n"
-                                   : "Put it first instead:\n",
+                                   : "Put that program before gpubroker instead:\n",
           stderr);
     print_suggestion(bypass, options, command, socket_path, false);
 

@@ -68,7 +68,7 @@ void release_unused_lease(struct channel *channel, const PB(Lease) *lease)
     struct failure failure;
     PB(Lease) *released = release_lease(channel, lease->id, false, &failure);
     if (!released)
-        complain("lease %" PRIu64 " could not be given back: %s", lease->id, failure.problem.text);
+        complain("lease %" PRIu64 " could not be released: %s", lease->id, failure.problem.text);
     pb_free(released);
 }
 

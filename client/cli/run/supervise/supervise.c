@@ -207,7 +207,7 @@ static void start_watching(struct supervisor *supervisor)
 {
     static struct watcher watcher;
     if (!watcher_start(&watcher, supervisor->channel, supervisor->lease))
-        notify(supervisor, "cannot watch it (%s), so will not know if it is released",
+        notify(supervisor, "cannot watch it (%s), so a forced release will not stop the job",
                strerror(errno));
     supervisor->event_fd = watcher.event_fd;
 }
@@ -251,7 +251,7 @@ static void handle_lease_event(struct supervisor *supervisor, int fd)
     supervisor->lease_lost = event.kind == EVENT_LOST;
     supervisor->forced = supervisor->told_to_stop && event.cause == PB_ENUM(CAUSE, FORCED);
     if (supervisor->lease_lost)
-        notify(supervisor, "the broker no longer has it: the job goes on, unprotected");
+        notify(supervisor, "the broker no longer has this lease: the job goes on, unprotected");
     else if (event.cause == PB_ENUM(CAUSE, TIME_LIMIT))
         handle_time_up(supervisor);
     else
