@@ -254,20 +254,3 @@ void connections_open(const char *path)
     table.spare_fd = eventfd(0, EFD_CLOEXEC);
     pthread_mutex_unlock(&table.lock);
 }
-
-void connections_close(void)
-{
-    pthread_mutex_lock(&table.lock);
-    struct connection *connection;
-    struct connection *next_connection;
-    HASH_ITER (hh, table.by_fd, connection, next_connection)
-        remove_connection(connection);
-    struct user_connections *user;
-    struct user_connections *next_user;
-    LL_FOREACH_SAFE (table.users, user, next_user)
-        free(user);
-    table.users = NULL;
-    table.path[0] = '\0';
-    drop_spare();
-    pthread_mutex_unlock(&table.lock);
-}

@@ -6,9 +6,8 @@
 
 #include <stdint.h>
 
-/* Only the listener at `path` is counted. Call connections_close() after closing nng's socket. */
+/* Only the listener at `path` is counted, from now until the process ends. */
 void connections_open(const char *path);
-void connections_close(void);
 
 /*
  * Closes the user's connections that are full of unread replies, and were so at the last call too.

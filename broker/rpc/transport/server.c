@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <nng/nng.h>
 #include <nng/protocol/reqrep0/rep.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +20,6 @@ enum {
     QUEUE_DEPTH = 256,
     MESSAGES_PER_TURN = 4096,
     SEND_TIMEOUT_MS = 1000,
-    CLOSE_TIMEOUT_S = 2,
     KNOWN_CALLERS = 1024,
 
     /* A call that is too long is told so. Past this, nng closes the connection instead. */
@@ -30,6 +28,7 @@ enum {
 
 struct server {
     struct broker *broker;
+    const char *path; /* NULL until it listens there */
     nng_socket socket;
     struct descriptors *descriptors;
     int epoll_fd;
@@ -94,6 +93,7 @@ struct server *server_open(struct broker *broker, const char *path, struct probl
         goto fail;
     connections_open(path);
     error = listen_for_calls(server, path);
+    server->path = error ? NULL : path;
     if (!error && poll_both(server))
         return server;
     problem_set(problem, "cannot listen on %s: %s", escaped(path).text,
@@ -103,26 +103,10 @@ fail:
     return NULL;
 }
 
-static void *close_socket(void *id)
-{
-    nng_close((nng_socket){(uint32_t)(uintptr_t)id});
-    nng_fini();
-    return NULL;
-}
-
-/* nng can wait for ever for a connection that was cut in mid-reply. Exiting closes it too. */
-static void stop_nng(nng_socket socket)
-{
-    pthread_t closer;
-    struct timespec give_up;
-    clock_gettime(CLOCK_REALTIME, &give_up);
-    give_up.tv_sec += CLOSE_TIMEOUT_S;
-    if (pthread_create(&closer, NULL, close_socket, (void *)(uintptr_t)socket.id) == 0 &&
-        pthread_timedjoin_np(closer, NULL, &give_up) != 0)
-        pthread_detach(closer);
-}
-
-/* Callers that are still waiting see the connection close, and try again. */
+/*
+ * nng's socket is left for the process's exit to close: with stalled connections, nng_close() can
+ * hang or abort (nanomsg/nng issue 2110). Callers that still wait then see the end, and try again.
+ */
 void server_close(struct server *server)
 {
     if (!server)
@@ -131,8 +115,8 @@ void server_close(struct server *server)
     struct lane *next;
     LL_FOREACH_SAFE (server->lanes, lane, next)
         lane_free(lane);
-    stop_nng(server->socket);
-    connections_close();
+    if (server->path)
+        unlink(server->path);
     descriptors_close(server->descriptors);
     if (server->epoll_fd >= 0)
         close(server->epoll_fd);

@@ -5,7 +5,7 @@
 
 struct server;
 
-/* The caller holds the socket's lock, so whatever is at the path is stale. */
+/* The caller holds the socket's lock, so whatever is at `path` is stale. `path` must outlive it. */
 struct server *server_open(struct broker *broker, const char *path, struct problem *problem);
 void server_close(struct server *server);
 
