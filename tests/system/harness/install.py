@@ -77,7 +77,7 @@ def sanitizer_environment(report_path):
     """
     if not asan_runtime():
         # nss_wrapper unlocks, after a fork, mutexes that it never locked. Races are still reported.
-        options = f"report_mutex_bugs=0:suppressions={prefix()}/known-races"
+        options = f"report_mutex_bugs=0:atexit_sleep_ms=0:suppressions={prefix()}/known-races"
         return {"TSAN_OPTIONS": f"log_path={report_path}:{options}"}
     return {
         "ASAN_OPTIONS": f"log_path={report_path}:verify_asan_link_order=0:detect_leaks=0:"

@@ -9,7 +9,7 @@ from harness import ALICE, GIB, accounts, install, pb
 from harness.jobs import run_job
 from harness.stress import database
 
-FORMATS = Path(__file__).with_name("formats")
+FORMATS = Path(__file__).parents[1] / "formats"
 NUMBERS = [path.name[:4] for path in sorted(install.SOURCE.glob("schema/[0-9]*.sql"))]
 
 

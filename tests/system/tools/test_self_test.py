@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import BOB, GIB, accounts, install, wait_until
+from harness.self_test import self_test, verdicts
 
 pytestmark = pytest.mark.unsanitized
 
@@ -33,16 +34,6 @@ NEED_A_REAL_CARD = {
     "python-cupy",
     "python-jax",
 }
-
-
-def verdicts(output):
-    found = re.findall(r"^(pass|FAIL|skip|answer|not tried) +([\w-]+):", output, re.MULTILINE)
-    return {name: verdict for verdict, name in found}
-
-
-def self_test(machine, *arguments, **options):
-    __tracebackhide__ = True
-    return machine.run("gpubroker-self-test", *arguments, timeout_s=240, **options).stdout
 
 
 PARTS = ["driver", "buffer", "admit", "job", "speed", "inside torch jax cupy onnx llama python"]

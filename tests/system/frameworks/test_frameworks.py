@@ -7,7 +7,7 @@ import pytest
 from harness import GIB, phrase
 from harness.frameworks import ALLOCATORS, workload
 from harness.jobs import reserve, run_job, wait_for_no_leases
-from test_self_test import self_test, verdicts
+from harness.self_test import self_test, verdicts
 
 pytestmark = pytest.mark.frameworks
 

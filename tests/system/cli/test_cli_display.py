@@ -207,6 +207,18 @@ def test_a_narrow_terminal_loses_spare_columns_before_names(machine, answers):
     assert max(map(width, shown.splitlines())) <= 66
 
 
+def test_a_name_that_just_fits_is_whole_while_a_longer_one_is_cut(machine, answers):
+    def name_shown_beside_a_long_one(name):
+        leases = [lease(1, "bob", [(0, 1, 1)], name=text) for text in ("x" * 90, name)]
+        answers["GetStatus"] = pb.GetStatusReply(leases=leases)
+        shown = on_terminal(machine, "status", columns=80, NO_COLOR="1")
+        return re.search(r"\bn+(\.\.\.)?$", shown, re.MULTILINE)[0]
+
+    fitting = "n" * len(name_shown_beside_a_long_one("n" * 90))
+    assert name_shown_beside_a_long_one(fitting) == fitting
+    assert name_shown_beside_a_long_one(fitting + "n") == fitting[:-3] + "..."
+
+
 def test_a_terminal_that_is_too_narrow_still_gets_every_figure_and_note(machine, answers):
     answers["GetStatus"] = busy_machine()
     shown = on_terminal(machine, "status", columns=40, NO_COLOR="1")

@@ -18,7 +18,7 @@ from harness.stress import (
     resident_bytes,
 )
 
-NUISANCE = Path(__file__).parent / "programs" / "nuisance.py"
+NUISANCE = Path(__file__).parents[1] / "programs" / "nuisance.py"
 WAITER = {"kind": pb.KIND_RESERVATION, "bytes": [20 * GIB], "time_ms": 3_600_000}
 TOO_LARGE = WAITER | {"bytes": [100 * GIB]}
 
