@@ -12,8 +12,8 @@ from pathlib import Path
 
 from harness import GIB, MIB, Holder, faults, frameworks, install, pb, wait_until
 from harness.jobs import granted_id, start_job
+from harness.services.web import Site
 from harness.stress import Pipeline, frame
-from harness.web import Site
 from rig import Rig
 
 ALL = {}

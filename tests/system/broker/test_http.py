@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import GIB, MIB, Holder, StatusError, pb, wait_until
-from harness.web import ANY_PORT, Site
+from harness.services.web import ANY_PORT, Site
 
 PATHS = ["/", "/page.css", "/page.js", "/icon.svg", "/page.json", "/metrics", "/healthz"]
 

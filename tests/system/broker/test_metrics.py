@@ -10,7 +10,7 @@ import pytest
 from harness import ALICE, BOB, GIB, StatusError, pb, wait_until
 from harness.install import SOURCE
 from harness.jobs import cuda_job
-from harness.web import ANY_PORT, Site
+from harness.services.web import ANY_PORT, Site
 
 MONITORING = Path(SOURCE, "deploy/monitoring")
 

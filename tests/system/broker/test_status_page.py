@@ -3,9 +3,9 @@
 import pytest
 
 from harness import ALICE, BOB, CAROL, GIB, wait_until
-from harness.browser import Browser
 from harness.jobs import start_job
-from harness.web import ANY_PORT, Site
+from harness.services.browser import Browser
+from harness.services.web import ANY_PORT, Site
 
 pytestmark = pytest.mark.unsanitized
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import ALICE, BOB, GIB
-from harness.sshd import Sshd
+from harness.services.sshd import Sshd
 
 QUOTAS = "[default]\nmem = 40G\n\n[user alice]\nleases = 2\n"
 

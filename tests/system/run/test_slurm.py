@@ -8,7 +8,7 @@ import pytest
 
 from harness import ALICE, BOB, GIB, MIB, wait_until
 from harness.jobs import process_state
-from harness.slurm import Cluster, Job
+from harness.services.slurm import Cluster, Job
 
 # slurmstepd cannot load a sanitized plugin.
 pytestmark = pytest.mark.unsanitized

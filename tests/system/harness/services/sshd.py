@@ -8,7 +8,7 @@ import shutil
 import socket
 from pathlib import Path
 
-from .process import wait_until
+from ..process import wait_until
 
 
 class Sshd:

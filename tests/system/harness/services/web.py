@@ -6,7 +6,7 @@ import re
 import socket
 from urllib.parse import urlsplit
 
-from .process import PATIENCE_S, wait_until
+from ..process import PATIENCE_S, wait_until
 
 ANY_PORT = "127.0.0.1:0"
 

@@ -10,9 +10,9 @@ import stat
 import tempfile
 from pathlib import Path
 
-from . import accounts, install
-from .machine import MARK_VARIABLE, Machine
-from .process import wait_until
+from .. import accounts, install
+from ..machine import MARK_VARIABLE, Machine
+from ..process import wait_until
 
 # Reserved for local use, so no driver is behind it.
 DEVICE_MAJOR = 60

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from .process import wait_until
+from ..process import wait_until
 
 PROGRAM = "chromium-headless-shell"
 FLAGS = [
