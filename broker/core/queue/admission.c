@@ -121,6 +121,7 @@ static struct request normalise(const struct ledger *ledger, const struct user *
             request.wait_ms = 0; /* Only its own job could free the memory. */
     }
     if (request.size_kind == SIZE_OF_PARENT) {
+        assert(parent);
         request.size_kind = SIZE_GIVEN;
         request.count = parent->request.count;
         FOR_EACH_SLOT (slot, parent) {

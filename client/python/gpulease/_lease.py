@@ -39,15 +39,15 @@ class Lease:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def _held(self) -> LeaseRef:
+    def _live_ref(self) -> LeaseRef:
         if not self._ref:
             raise Invalid(f"lease {self.id} has been released: acquire another")
         return self._ref
 
     def _ref_for_blocks(self) -> LeaseRef:
         """Fails now, with the reason, for a lease that a framework would only find to be full."""
-        check(lib.gpulease_alloc(self._held().lease, 0, None, ctypes.c_void_p()))
-        return LeaseRef(self._held())
+        check(lib.gpulease_alloc(self._live_ref().lease, 0, None, ctypes.c_void_p()))
+        return LeaseRef(self._live_ref())
 
     def release(self) -> None:
         """Turns its allocators off. The memory goes back once no view or array uses it."""
@@ -59,12 +59,12 @@ class Lease:
 
     @property
     def ptr(self) -> int:
-        return int(lib.gpulease_ptr(self._held().lease))
+        return int(lib.gpulease_ptr(self._live_ref().lease))
 
     @property
     def available(self) -> int:
         """The bytes that no allocator has taken."""
-        return int(lib.gpulease_available(self._held().lease))
+        return int(lib.gpulease_available(self._live_ref().lease))
 
     def view(
         self,
@@ -73,7 +73,7 @@ class Lease:
         offset: int | str = 0,
     ) -> View:
         """An array that starts `offset` bytes in. With no shape, it reaches to the end."""
-        return View(self._held(), shape, dtype, offset)
+        return View(self._live_ref(), shape, dtype, offset)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

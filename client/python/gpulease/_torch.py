@@ -148,13 +148,13 @@ class _OpenBlocks(threading.local):
 _open = _OpenBlocks()
 
 
-def _make_room() -> None:
+def _empty_cache() -> None:
     """Called from within an allocation, which is then tried again."""
     if _open.stack and not torch.cuda.is_current_stream_capturing():
         _open.stack[-1].empty_cache()
 
 
-_on_full_lease = ctypes.CFUNCTYPE(None)(_make_room)
+_on_full_lease = ctypes.CFUNCTYPE(None)(_empty_cache)
 
 
 @contextlib.contextmanager

@@ -136,7 +136,7 @@ def test_room_is_made_again_if_another_thread_has_filled_it_with_cache(check):
 
         @ctypes.CFUNCTYPE(None)
         def make_room_and_be_overtaken():
-            _torch._make_room()
+            _torch._empty_cache()
             if len(overtaken) < 10:
                 overtaken.extend(other_thread.map(allocate, [0.5, 0.45]))  # which unhooks this
                 _native.lib.torch_on_full_lease(make_room_and_be_overtaken)

@@ -139,7 +139,7 @@ def test_pytorchs_entry_points_keep_each_pool_to_its_own_lease(check):
         from gpulease._native import lib
 
         def pool(lease):
-            slot = lib.torch_open_slot(lease._held().address)
+            slot = lib.torch_open_slot(lease._live_ref().address)
             alloc = CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)((f"torch_alloc_{slot}", lib))
             free = CFUNCTYPE(None, c_void_p, c_size_t, c_int, c_void_p)((f"torch_free_{slot}", lib))
             return slot, alloc, free
@@ -147,7 +147,7 @@ def test_pytorchs_entry_points_keep_each_pool_to_its_own_lease(check):
         for _ in range(2):
             leases = [gpulease.acquire("4M", device=0) for _ in range(16)]
             pools = [pool(lease) for lease in leases]
-            assert lib.torch_open_slot(leases[0]._held().address) == -1
+            assert lib.torch_open_slot(leases[0]._live_ref().address) == -1
             blocks = [alloc(4 * MIB, 0, None) for _, alloc, _ in pools]
             assert blocks == [lease.ptr for lease in leases]
             for lease, (slot, alloc, _) in zip(leases, pools):
@@ -164,7 +164,7 @@ def test_cupys_entry_points_allocate_on_the_leases_device_alone(check):
     check("""
         from gpulease._native import lib
         with gpulease.acquire("4M", device=1) as lease:
-            hold = lease._held().address
+            hold = lease._live_ref().address
             assert lib.alloc_on_default_stream(hold, MIB, 0) is None
             blocks = [lib.alloc_on_default_stream(hold, 2 * MIB, 1) for _ in range(3)]
             assert blocks == [lease.ptr, lease.ptr + 2 * MIB, None]
