@@ -99,7 +99,7 @@ def test_why_promises_no_time_that_it_cannot_know(new_machine):
     outsider.kill()
     wait_until(lambda: not broker.status()["queue"])
     behind_lease = ask(client, 10)
-    assert "not every holder gave a --time" in machine.cli("why", behind_lease.id).stdout
+    assert "some of those leases have no --time" in machine.cli("why", behind_lease.id).stdout
     assert machine.cli("why", behind_lease.id, "--json").json()["start_unix_ms"] is None
 
 
