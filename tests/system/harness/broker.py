@@ -57,8 +57,9 @@ class Broker:
     def stop(self, number=signal.SIGTERM):
         """Sends the signal, and checks that the broker exits cleanly."""
         process = self._forget()
-        process.signal(number)
+        # In this order: a late SIGCONT would cancel the SIGSTOP that LeakSanitizer sends at exit.
         process.signal(signal.SIGCONT)
+        process.signal(number)
         assert process.wait() == 0, process.report()
 
     def kill(self):
