@@ -57,9 +57,12 @@ def test_a_name_may_have_128_bytes_however_few_characters_that_is(broker):
 
 def test_thousands_may_wait_each_on_a_connection_and_all_hear_of_their_grants(broker, connections):
     count = 10_000 if LONG else 1000
-    blocker = broker.reserve(23 * GIB)
+    # Small, so that enough start for even the last to move by 1/64 of its position, and be told.
+    size = 128 * MIB
+    fitting = broker.call("GetStatus").gpus[0].leasable_bytes // size
+    blocker = broker.reserve(fitting * size)
     with Pipeline(broker) as pipeline:
-        waiters = pipeline.call_each("Acquire", [RESERVATION | {"bytes": [GIB]}] * count)
+        waiters = pipeline.call_each("Acquire", [RESERVATION | {"bytes": [size]}] * count)
     watchers = [connections.enter_context(Pipeline(broker)) for _ in waiters]
     for watcher, waiter in zip(watchers, waiters, strict=True):
         watch = frame("Watch", deadline_ms=600_000, lease_id=waiter.id, cursor=waiter.cursor)
@@ -68,8 +71,8 @@ def test_thousands_may_wait_each_on_a_connection_and_all_hear_of_their_grants(br
     broker.call("Release", lease_id=blocker.id)
     heard = [watcher.receive("Watch")[1] for watcher in watchers]
     assert [lease.id for lease in heard] == [waiter.id for waiter in waiters]
-    assert {lease.state for lease in heard[:23]} == {pb.STATE_GRANTED}
-    assert heard[-1].position == count - 23
+    assert {lease.state for lease in heard[:fitting]} == {pb.STATE_GRANTED}
+    assert heard[-1].position == count - fitting
 
 
 @pytest.mark.unsanitized
