@@ -20,8 +20,8 @@ struct broker {
     struct exits *exits;
     struct worker *workers[MAX_GPUS]; /* by card number */
 
-    struct found_card
-        skipped[MAX_GPUS]; /* cards that the settings name, and that cannot be managed */
+    /* Cards that the settings name, and that cannot be managed. */
+    struct found_card skipped[MAX_GPUS];
     int skipped_count;
 
     int64_t max_pause_ms;

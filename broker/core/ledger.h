@@ -110,7 +110,6 @@ struct lease_image {
     struct request request;
     struct size_source size_source;
     int64_t time_ms;
-    bool time_from_quota;
     enum state state; /* never preparing: that is stored as waiting */
     enum outcome outcome;
     struct reason reason;
@@ -122,6 +121,11 @@ struct lease_image {
         int64_t bytes, context_reserve_bytes, peak_bytes;
     } shares[MAX_LEASE_GPUS];
 };
+
+static inline bool time_is_from_quota(const struct lease_image *image)
+{
+    return image->time_ms && !image->request.time_ms;
+}
 
 void lease_image(const struct lease *lease, struct lease_image *image);
 

@@ -112,7 +112,7 @@ bool store_save_lease(struct store *store, const struct ledger *ledger,
             integer(request->size_kind == SIZE_WHOLE_CARDS), integer(request->unheld),
             integer(record->classic_handle),
             integer_if(request->wait_ms != NEVER, request->wait_ms),
-            integer_if(image->time_ms, image->time_ms), integer(image->time_from_quota),
+            integer_if(image->time_ms, image->time_ms), integer(time_is_from_quota(image)),
             integer(image->must_stop), integer(image->closing), integer(image->submitted_ms),
             integer_if(image->granted_ms, image->granted_ms),
             integer_if(record->ended_ms, record->ended_ms), integer(image->reason.cause),
@@ -195,8 +195,8 @@ static void read_columns(struct row *row, struct lease_record *record)
     if (for_ever)
         request->wait_ms = NEVER;
     image->time_ms = next_integer(row);
-    image->time_from_quota = next_integer(row);
-    request->time_ms = image->time_from_quota ? 0 : image->time_ms;
+    bool time_from_quota = next_integer(row);
+    request->time_ms = time_from_quota ? 0 : image->time_ms;
     image->must_stop = next_integer(row);
     image->closing = next_integer(row);
     image->submitted_ms = next_integer(row);

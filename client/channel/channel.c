@@ -314,3 +314,12 @@ bool channel_call(struct channel *channel, const char *method, const void *reque
     return channel_send(channel, method, request, CALL_DEADLINE_MS, failure) &&
            channel_receive(channel, response, failure);
 }
+
+void *channel_call_within(struct channel *channel, const char *method, const void *request,
+                          uint32_t deadline_ms, struct failure *failure)
+{
+    void *reply = NULL;
+    if (channel_send(channel, method, request, deadline_ms, failure))
+        channel_receive(channel, &reply, failure);
+    return reply;
+}

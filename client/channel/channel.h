@@ -65,6 +65,10 @@ void channel_close(struct channel *channel);
 bool channel_call(struct channel *channel, const char *method, const void *request, void *response,
                   struct failure *failure);
 
+/* The same with a deadline of the caller's own. Returns the response, or NULL. */
+void *channel_call_within(struct channel *channel, const char *method, const void *request,
+                          uint32_t deadline_ms, struct failure *failure);
+
 /*
  * The same in two halves, for a long poll: between them the caller may poll `channel->fd`, until
  * `channel->give_up_ms`. To abandon the call, close the channel.

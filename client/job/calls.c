@@ -1,19 +1,10 @@
 #include "calls.h"
 
-void *call_within(struct channel *channel, const char *method, const void *request,
-                  uint32_t deadline_ms, struct failure *failure)
-{
-    void *reply = NULL;
-    if (channel_send(channel, method, request, deadline_ms, failure))
-        channel_receive(channel, &reply, failure);
-    return reply;
-}
-
 PB(GetStatusReply) *get_status(struct channel *channel, uint32_t deadline_ms,
                                struct failure *failure)
 {
     PB(GetStatusRequest) request = PB_INIT(GET_STATUS_REQUEST);
-    return call_within(channel, "GetStatus", &request, deadline_ms, failure);
+    return channel_call_within(channel, "GetStatus", &request, deadline_ms, failure);
 }
 
 PB(Lease) *watch_lease(struct channel *channel, uint64_t id, uint64_t cursor, uint32_t deadline_ms,
@@ -22,5 +13,5 @@ PB(Lease) *watch_lease(struct channel *channel, uint64_t id, uint64_t cursor, ui
     PB(WatchRequest) request = PB_INIT(WATCH_REQUEST);
     request.lease_id = id;
     request.cursor = cursor;
-    return call_within(channel, "Watch", &request, deadline_ms, failure);
+    return channel_call_within(channel, "Watch", &request, deadline_ms, failure);
 }

@@ -3,9 +3,6 @@
 
 #include "client/channel/channel.h"
 
-void *call_within(struct channel *channel, const char *method, const void *request,
-                  uint32_t deadline_ms, struct failure *failure);
-
 PB(GetStatusReply) *get_status(struct channel *channel, uint32_t deadline_ms,
                                struct failure *failure);
 

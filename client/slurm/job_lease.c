@@ -123,8 +123,8 @@ static bool submit_request(struct step *step, const struct draft_request *draft)
     request.wait_ms = (uint64_t)step->wait_ms;
 
     int64_t deadline_ms = monotonic_ms() + step->restart_ms;
-    while (!(step->lease =
-                 call_within(&step->channel, "Acquire", &request, BRIEF_CALL_MS, &step->failure))) {
+    while (!(step->lease = channel_call_within(&step->channel, "Acquire", &request, BRIEF_CALL_MS,
+                                               &step->failure))) {
         if (step->failure.code != PB_ENUM(CODE, UNAVAILABLE) || monotonic_ms() >= deadline_ms)
             return false;
         poll(NULL, 0, RECONNECT_MS);
@@ -212,7 +212,8 @@ void leave_job_lease(struct step *step)
 {
     PB(ReleaseRequest) request = PB_INIT(RELEASE_REQUEST);
     request.lease_id = step->lease->id;
-    pb_free(call_within(&step->channel, "Release", &request, BRIEF_CALL_MS, &step->failure));
+    pb_free(
+        channel_call_within(&step->channel, "Release", &request, BRIEF_CALL_MS, &step->failure));
     channel_close(&step->channel);
 }
 

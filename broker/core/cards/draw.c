@@ -115,11 +115,10 @@ static void grant_or_refuse(struct ledger *ledger, struct lease *lease, struct h
  * What the other processes would have drawn with full margins. Margins are cut at the end of the
  * lease, so their real draws would make the free memory that a job sees depend on its estimate.
  */
-static int64_t others_at_ceiling(const struct ledger *ledger, const struct holder *holder,
-                                 const struct draw_call *call)
+static int64_t others_at_ceiling(const struct holder *holder, const struct draw_call *call,
+                                 int64_t margin)
 {
     const struct share *share = &holder->lease->shares[call->slot];
-    int64_t margin = margin_bytes(ledger, holder->lease, call->slot);
     int64_t bytes = call->others_bytes;
     const struct holder *other;
     DL_FOREACH (holder->lease->holders, other) {
@@ -169,7 +168,7 @@ static void decide_draw(struct ledger *ledger, struct lease *lease, struct holde
     call->others_bytes = share->taken_bytes - draw->drawn_bytes;
     call->unseen_bytes = draw->unseen_bytes;
     call->context_bytes = share->card->traits.context_bytes;
-    call->others_at_ceiling_bytes = others_at_ceiling(ledger, holder, call);
+    call->others_at_ceiling_bytes = others_at_ceiling(holder, call, margin);
 }
 
 bool ledger_draw(struct ledger *ledger, struct lease *lease, struct holder *holder,

@@ -9,7 +9,6 @@ void lease_image(const struct lease *lease, struct lease_image *image)
         .request = lease->request,
         .size_source = lease->size_source,
         .time_ms = lease->time_ms,
-        .time_from_quota = lease->time_ms && !lease->request.time_ms,
         .state = lease->state == STATE_PREPARING ? STATE_WAITING : lease->state,
         .outcome = lease->outcome,
         .reason = lease->reason,

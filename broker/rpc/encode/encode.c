@@ -176,7 +176,7 @@ PB(Lease) *encode_record(const struct broker *broker, struct arena *arena,
     message->granted_unix_ms = image->granted_ms;
     message->ended_unix_ms = record->ended_ms;
     message->time_ms = (uint64_t)image->time_ms;
-    message->time_from_quota = image->time_from_quota;
+    message->time_from_quota = time_is_from_quota(image);
     message->must_stop = image->must_stop;
     message->sizing = (PB(Sizing))image->size_source.sizing;
     message->learned_peak_bytes = (uint64_t)image->size_source.learned_peak_bytes;
@@ -253,14 +253,22 @@ bool encode_change(const struct rule_change *change, void *context)
     return message->subject && message->by_user;
 }
 
-PB(Gpu) *encode_card(const struct ledger *ledger, struct arena *arena, const struct card *card)
+static PB(Gpu) *encode_card_identity(struct arena *arena, const struct card_spec *spec)
 {
     PB(Gpu) *gpu = NEW(arena, gpu);
+    if (gpu) {
+        gpu->index = spec->index;
+        gpu->uuid = (char *)spec->uuid;
+        gpu->model = (char *)spec->model;
+    }
+    return gpu;
+}
+
+PB(Gpu) *encode_card(const struct ledger *ledger, struct arena *arena, const struct card *card)
+{
+    PB(Gpu) *gpu = encode_card_identity(arena, &card->spec);
     if (!gpu)
         return NULL;
-    gpu->index = card->spec.index;
-    gpu->uuid = (char *)card->spec.uuid;
-    gpu->model = (char *)card->spec.model;
     gpu->total_bytes = (uint64_t)card->spec.total_bytes;
     gpu->leasable_bytes = (uint64_t)leasable_bytes(card);
     gpu->leased_bytes = (uint64_t)(card->sums.promised_bytes - card->sums.context_reserve_bytes);
@@ -285,12 +293,9 @@ PB(Gpu) *encode_card(const struct ledger *ledger, struct arena *arena, const str
 
 PB(Gpu) *encode_skipped_card(struct arena *arena, const struct found_card *card)
 {
-    PB(Gpu) *gpu = NEW(arena, gpu);
+    PB(Gpu) *gpu = encode_card_identity(arena, &card->spec);
     if (!gpu)
         return NULL;
-    gpu->index = card->spec.index;
-    gpu->uuid = (char *)card->spec.uuid;
-    gpu->model = (char *)card->spec.model;
     gpu->fault = (char *)card->unfit;
     gpu->health = card->failed ? PB_ENUM(HEALTH, FAILING) : PB_ENUM(HEALTH, OK);
     return gpu;

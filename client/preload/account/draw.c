@@ -24,9 +24,7 @@ static void *call_broker(const char *method, const void *request, struct failure
     /* A thread cancelled while it waits for the answer would take the lock with it. */
     int cancel_state = defer_thread_cancellation();
     int64_t start_ms = monotonic_ms();
-    void *reply = NULL;
-    if (channel_send(&broker_channel, method, request, deadline_ms, failure))
-        channel_receive(&broker_channel, &reply, failure);
+    void *reply = channel_call_within(&broker_channel, method, request, deadline_ms, failure);
     pthread_setcancelstate(cancel_state, NULL);
 
     int64_t lost_ms = reply ? 0 : monotonic_ms() - start_ms;

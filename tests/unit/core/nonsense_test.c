@@ -244,6 +244,7 @@ static void start_ledger(uint64_t last_id, int64_t now_ms)
 static void damage(struct lease_image *image)
 {
     struct request *request = &image->request;
+    bool time_from_quota = time_is_from_quota(image);
     int slot = (int)below(request->count);
     int64_t *numbers[] = {&request->wait_ms,
                           &request->max_bytes,
@@ -286,7 +287,7 @@ static void damage(struct lease_image *image)
     default:
         *numbers[below(sizeof(numbers) / sizeof(*numbers))] = any_integer();
     }
-    request->time_ms = image->time_from_quota ? 0 : image->time_ms;
+    request->time_ms = time_from_quota ? 0 : image->time_ms;
 }
 
 static void run_turn(void)

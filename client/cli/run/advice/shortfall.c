@@ -31,7 +31,7 @@ static int64_t quota_limit_bytes(struct channel *channel)
 {
     PB(GetQuotaRequest) request = PB_INIT(GET_QUOTA_REQUEST);
     PB(GetQuotaReply) *quota =
-        call_within(channel, "GetQuota", &request, BRIEF_CALL_MS, &(struct failure){0});
+        channel_call_within(channel, "GetQuota", &request, BRIEF_CALL_MS, &(struct failure){0});
     int64_t bytes = MAX_BYTES;
     for (size_t i = 0; quota && i < quota->n_limits; i++) {
         const PB(Rule) *rule = quota->limits[i]->rule;

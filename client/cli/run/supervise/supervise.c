@@ -344,7 +344,7 @@ static void release_and_summarise(const struct supervisor *supervisor)
 
     struct failure failure;
     PB(Lease) *lease =
-        call_within(supervisor->channel, "Release", &request, BRIEF_CALL_MS, &failure);
+        channel_call_within(supervisor->channel, "Release", &request, BRIEF_CALL_MS, &failure);
     if (lease)
         notify(supervisor, "peak %s%s", describe_peak(lease).text,
                lease->unheld ? ", as far as samples show" : "");
